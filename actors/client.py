@@ -1,0 +1,56 @@
+"""The client actor: any simulated client's job, on its share of a device."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import ray
+import torch
+
+from fedray.actors.process import tune_process
+from fedray.core.arrays import Array
+from fedray.engine.jobs import ClientSide, Order, Result
+
+
+class ClientActor:
+    def __init__(self, threads: int) -> None:
+        tune_process(threads)
+        self.device = "cuda" if ray.get_gpu_ids() else "cpu"
+        if self.device == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(True)
+        self.loaded: tuple[str, ClientSide] | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {"pid": os.getpid(), "gpus": [str(gpu) for gpu in ray.get_gpu_ids()]}
+
+    def load(self, builder: "list[ray.ObjectRef[Any]]") -> ClientSide:
+        """Each call names its run, so a restarted actor needs no telling.
+
+        The reference comes in a list, which keeps Ray from fetching it every time.
+        """
+        if self.loaded is None or self.loaded[0] != builder[0].hex():
+            self.loaded = None
+            self.loaded = builder[0].hex(), ray.get(builder[0])(self.device)
+        return self.loaded[1]
+
+    def warm_up(self, builder: "list[ray.ObjectRef[Any]]") -> None:
+        self.load(builder)
+
+    def work(
+        self,
+        builder: "list[ray.ObjectRef[Any]]",
+        orders: Sequence[tuple[Any, ...]],
+        numbers: Sequence[int],
+        *versions: Array,
+    ) -> tuple[Array, list[tuple[Any, ...]]]:
+        """One matrix of uploads, which the caller owns and which so outlives this actor."""
+        results = self.load(builder).work(
+            [Order(*order) for order in orders], dict(zip(numbers, versions, strict=True))
+        )
+        return _matrix(results), [(result.loss, result.state) for result in results]
+
+
+def _matrix(results: list[Result]) -> Array:
+    return np.stack([result.upload for result in results])

@@ -1,0 +1,18 @@
+"""Settings of an actor's process."""
+
+import ctypes
+import platform
+
+import torch
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_process(threads: int) -> None:
+    # The number of threads decides the order of sums, and so the bits.
+    torch.set_num_threads(threads)
+    if platform.libc_ver()[0] == "glibc":
+        # Or every cohort's tensors go back to the system and are faulted in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**28)

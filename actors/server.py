@@ -1,0 +1,60 @@
+"""The parameter-server actor: it owns the model, the clock and the defense chain."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from fedray.actors.pool import Pool
+from fedray.actors.process import tune_process
+from fedray.engine.setup import Setup
+from fedray.engine.simulation import Simulation
+from fedray.runs.checkpoint import Packed, pack, unpack
+from fedray.runs.progress import Ending, Progress
+
+REPORT_SECONDS = 0.25
+
+
+class ParameterServer:
+    def __init__(self, threads: int) -> None:
+        tune_process(threads)
+
+    def describe(self) -> dict[str, Any]:
+        return {"pid": os.getpid()}
+
+    def begin(self, setup: Setup, clients: Sequence[Any], checkpoint: Packed | None) -> None:
+        self.simulation = Simulation(setup, Pool(clients))
+        if checkpoint is not None:
+            self.simulation.restore(unpack(checkpoint))
+        self.saved_at = time.monotonic()
+        self.first_round = self.simulation.round + 1
+
+    def advance(self, pause_after: int | None) -> Progress | None:
+        """Play rounds for a moment. Real time decides only when they are reported."""
+        simulation = self.simulation
+        if simulation.over or simulation.round == pause_after:
+            return None
+        progress = Progress([], [], {})
+        report_at = time.monotonic() + REPORT_SECONDS
+        while True:
+            record, updates = simulation.play_round()
+            progress.rounds.append(record)
+            progress.updates += updates
+            if simulation.over:
+                progress.ending = Ending(
+                    simulation.metrics, simulation.result(), simulation.diverged
+                )
+                break
+            if simulation.round == pause_after or self._checkpoint_due():
+                progress.checkpoint, self.saved_at = pack(simulation.snapshot()), time.monotonic()
+                break
+            if simulation.round == self.first_round or time.monotonic() > report_at:
+                break
+        progress.detection = simulation.detection.rates()
+        return progress
+
+    def _checkpoint_due(self) -> bool:
+        round_, settings = self.simulation.round, self.simulation.scenario.checkpoint
+        if round_ == 1 or (settings.every and round_ % settings.every == 0):
+            return True
+        return time.monotonic() - self.saved_at >= settings.seconds

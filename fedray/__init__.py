@@ -1,0 +1,19 @@
+"""fedray: asynchronous federated learning under attack, simulated on Ray."""
+
+from typing import TYPE_CHECKING, Any
+
+from fedray.core.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from fedray.api import check, defend, load, resume, run
+
+__all__ = ["InputError", "RunError", "check", "defend", "load", "resume", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `fedray --help` need not wait for torch.
+    if name in __all__:
+        from fedray import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'fedray' has no attribute {name!r}")

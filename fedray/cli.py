@@ -1,0 +1,110 @@
+"""The `fedray` command. Exit codes: 0 done, 2 bad input, 1 anything else."""
+
+import json
+import signal
+import sys
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fedray
+
+app = typer.Typer(
+    help="Simulate asynchronous federated learning under attack.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ScenarioName = Annotated[
+    str, typer.Argument(metavar="SCENARIO", help="A YAML file or a bundled name, as `quickstart`.")
+]
+Stored = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A new or empty folder. Default: runs/NAME.")
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in train.lr=0.1."),
+]
+Port = Annotated[
+    int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics on 127.0.0.1.")
+]
+
+
+@app.command()
+def run(
+    scenario: ScenarioName, out: Out = None, changes: Changes = None, metrics_port: Port = None
+) -> None:
+    """Run a scenario."""
+    from fedray.monitor.summary import summarise
+
+    result = fedray.run(
+        scenario, out, changes=changes or [], metrics_port=metrics_port, progress=True
+    )
+    print(summarise(result))
+
+
+@app.command()
+def resume(folder: Stored, metrics_port: Port = None) -> None:
+    """Continue from the last checkpoint."""
+    from fedray.monitor.summary import summarise
+
+    print(summarise(fedray.resume(folder, metrics_port=metrics_port, progress=True)))
+
+
+@app.command()
+def check(scenario: ScenarioName, changes: Changes = None) -> None:
+    """Validate a scenario and print its plan, without starting Ray."""
+    print(fedray.check(scenario, changes=changes or []))
+
+
+@app.command("list")
+def list_(
+    topic: Annotated[
+        str | None, typer.Argument(help="defenses, attacks, scenarios, data, protocols ...")
+    ] = None,
+) -> None:
+    """Show what exists; with a topic, each one's parameters too."""
+    from fedray.config import catalog
+
+    if topic is None:
+        for name in catalog.topics():
+            print(_wrapped(f"{name}: {', '.join(item.name for item in catalog.items(name))}", 0))
+        return
+    for item in catalog.items(topic):
+        print(f"{item.name}\n{textwrap.indent(item.text, '    ')}")
+        for parameter in item.parameters:
+            print(_wrapped(f"{parameter.name}: {parameter.default}  {parameter.meaning}", 6))
+        print()
+
+
+def _wrapped(text: str, indent: int) -> str:
+    return textwrap.fill(
+        text, 100, initial_indent=" " * indent, subsequent_indent=" " * (indent + 4)
+    )
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a scenario, for editors."""
+    from fedray.config.catalog import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="fedray")
+    except (fedray.InputError, fedray.RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, fedray.InputError) else 1)
+    except SystemExit as stop:
+        if stop.code in (130, signal.SIGTERM):
+            print("Stopped. `fedray resume DIR` continues a run.", file=sys.stderr)
+            sys.exit(1)
+        raise

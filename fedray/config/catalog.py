@@ -1,0 +1,81 @@
+"""What exists, described from the classes themselves."""
+
+import inspect
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+
+from fedray.config.reading import bundled
+from fedray.config.writing import plain
+from fedray.core.errors import InputError, suggest
+from fedray.core.kinds import FAMILIES
+from fedray.core.windows import Window
+from fedray.engine.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    default: str
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    text: str
+    parameters: list[Parameter]
+
+
+def topics() -> list[str]:
+    return ["scenarios", *sorted(FAMILIES)]
+
+
+def items(topic: str) -> list[Item]:
+    if topic == "scenarios":
+        return [
+            Item(name, _opening_comment(path.read_text("utf-8")), [])
+            for name, path in bundled().items()
+        ]
+    if topic not in FAMILIES:
+        raise InputError(f"there is no list of {topic!r}. {suggest(topic, topics())}")
+    return [describe(name, kind) for name, kind in sorted(FAMILIES[topic].kinds.items())]
+
+
+def describe(name: str, block: type[BaseModel]) -> Item:
+    parameters = []
+    for key, field in block.model_fields.items():
+        if key == "kind":
+            continue
+        value = field.get_default(call_default_factory=True)
+        if isinstance(value, BaseModel):
+            default = getattr(value, "kind", "{}")
+        elif field.is_required():
+            default = "required"
+        else:
+            default = str(value) if isinstance(value, str | Window) else json.dumps(plain(value))
+        parameters.append(Parameter(key, default, " ".join((field.description or "").split())))
+    return Item(name, inspect.cleandoc(block.__doc__ or ""), parameters)
+
+
+def _opening_comment(text: str) -> str:
+    lines = []
+    for line in text.splitlines():
+        if not line.startswith("#"):
+            break
+        lines.append(line[1:].strip())
+    return "\n".join(lines)
+
+
+def json_schema() -> dict[str, Any]:
+    schema = Scenario.model_json_schema()
+    schema["properties"]["extends"] = {
+        "type": "string",
+        "description": "A file or bundled scenario to inherit from.",
+    }
+    del schema["required"]
+    schema["anyOf"] = [{"required": ["data"]}, {"required": ["extends"]}]
+    return {"$schema": GenerateJsonSchema.schema_dialect, **schema}

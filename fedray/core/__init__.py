@@ -1,0 +1,1 @@
+"""What every layer shares: errors, kinds, random streams and the payload types."""

@@ -1,0 +1,39 @@
+"""The errors that reach users."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+Key = tuple[str | int, ...]
+
+
+class InputError(ValueError):
+    """Bad input. `key` leads to the setting at fault, so that its file and line can be named."""
+
+    def __init__(self, message: str, key: Key = ()) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class RunError(RuntimeError):
+    """A run stopped for a reason other than its input."""
+
+
+@contextmanager
+def under(*key: str | int) -> Iterator[None]:
+    """Make the keys of input errors raised inside relative to `key`."""
+    try:
+        yield
+    except InputError as error:
+        error.key = (*key, *error.key)
+        raise
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or lists the choices if none is near."""
+    names = list(choices)
+    folded = {name.casefold(): name for name in names}
+    if near := get_close_matches(str(word).casefold(), folded, n=1):
+        return f"Did you mean {folded[near[0]]!r}?"
+    shown = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return f"Choose from: {shown}." if names else "There is nothing to choose from."

@@ -1,0 +1,79 @@
+"""Kinds: the interchangeable parts of a scenario, each one class, found by name."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic_core import CoreSchema, core_schema
+
+from fedray.core.errors import InputError, suggest
+from fedray.core.settings import Settings
+
+FAMILIES: dict[str, "Family"] = {}
+
+
+@dataclass(eq=False)
+class Family:
+    """The kinds that fit one place. As `Annotated` metadata it picks the class by `kind`."""
+
+    name: str
+    noun: str
+    default: str | None = None
+    kinds: dict[str, type["Kind"]] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        FAMILIES[self.name] = self
+
+    def parse(self, block: Any) -> "Kind":
+        if isinstance(block, Kind) and block.family is self:
+            return block
+        if isinstance(block, str):
+            block = {"kind": block}
+        if not isinstance(block, dict):
+            raise InputError(f"expected one {self.noun}, as in {{kind: {min(self.kinds)}}}.")
+        name = block.get("kind", self.default)
+        if name is None:
+            raise InputError(f"needs a `kind`. {suggest('', sorted(self.kinds))}")
+        if not isinstance(name, str) or name not in self.kinds:
+            hint = suggest(name, sorted(self.kinds))
+            raise InputError(f"unknown {self.noun} {name!r}. {hint}", ("kind",))
+        return self.kinds[name].model_validate({**block, "kind": name})
+
+    def __get_pydantic_core_schema__(self, _: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        dump = core_schema.plain_serializer_function_ser_schema(
+            lambda kind: kind.model_dump(mode="json")
+        )
+        return core_schema.no_info_plain_validator_function(self.parse, serialization=dump)
+
+    def __get_pydantic_json_schema__(
+        self, _: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        options: list[dict[str, Any]] = [{"enum": sorted(self.kinds)}]
+        for name, kind in sorted(self.kinds.items()):
+            kind.model_rebuild()
+            tag = {
+                "properties": {"kind": {"const": name}},
+                "required": [] if name == self.default else ["kind"],
+            }
+            options.append({"allOf": [handler(kind.__pydantic_core_schema__), tag]})
+        return {"anyOf": options}
+
+
+class Kind(Settings):
+    """A class with a default for `kind` joins its family under that name.
+
+    Its fields are its YAML parameters, and its docstring is its documentation.
+    """
+
+    family: ClassVar[Family]
+    kind: str
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        name = cls.model_fields["kind"].default
+        if not isinstance(name, str):
+            return
+        known = cls.family.kinds.get(name)
+        if known is not None and known.__module__ != cls.__module__:
+            raise InputError(f"there already is a {cls.family.noun} named {name!r}.")
+        cls.family.kinds[name] = cls

@@ -1,0 +1,33 @@
+"""Random streams, each a function of its name alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
+
+import numpy as np
+import torch
+
+
+def stream(seed: int, purpose: str, *ids: int | str) -> np.random.Generator:
+    """The stream for one purpose. Drawing from one never moves another."""
+    name = "\0".join(map(str, (seed, purpose, *ids)))
+    entropy = int.from_bytes(blake2b(name.encode(), digest_size=16).digest())
+    return np.random.Generator(np.random.PCG64(entropy))
+
+
+def normal_like(tensor: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    """Standard normal noise with the tensor's shape, type and device."""
+    noise = rng.standard_normal(tuple(tensor.shape), dtype=np.float32)
+    return torch.from_numpy(noise).to(tensor)
+
+
+@contextmanager
+def torch_seeded(rng: np.random.Generator, device: str = "cpu") -> Iterator[None]:
+    """Seed torch's global generators from `rng` for a while, as layers take no generator."""
+    seed = int(rng.integers(2**63))
+    on_gpu = device == "cuda"
+    with torch.random.fork_rng(devices=[0] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        yield

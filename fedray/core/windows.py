@@ -1,0 +1,46 @@
+"""Windows of rounds, written `20-60`, `61-`, `-10` or `7`."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+from fedray.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Window:
+    """Both ends are inside."""
+
+    first: int = 1
+    last: int | None = None
+
+    def __contains__(self, moment: float) -> bool:
+        return self.first <= moment and (self.last is None or moment <= self.last)
+
+    def __str__(self) -> str:
+        return f"{self.first}-{'' if self.last is None else self.last}"
+
+
+def parse_rounds(text: Any) -> Window:
+    if isinstance(text, Window):
+        return text
+    match = re.fullmatch(r"\s*(\d{1,12})?\s*([-\u2013])?\s*(\d{1,12})?\s*", str(text))
+    if not match or not (match[1] or match[3]) or (match[3] and not match[2]):
+        raise InputError(f"{text!r} is no window. Write it as 20-60, 61-, -10 or 7.")
+    first = int(match[1] or 1)
+    last = first if not match[2] else int(match[3]) if match[3] else None
+    if first < 1:
+        raise InputError("rounds are counted from 1.")
+    if last is not None and last < first:
+        raise InputError(f"the window {text} ends before it starts.")
+    return Window(first, last)
+
+
+Rounds = Annotated[
+    Window,
+    PlainValidator(parse_rounds),
+    PlainSerializer(str),
+    WithJsonSchema({"type": ["string", "integer"], "examples": ["20-60", "61-"]}),
+]

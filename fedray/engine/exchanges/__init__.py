@@ -1,0 +1,6 @@
+"""What travels between clients and server. Importing this registers the built-in exchanges."""
+
+from fedray.engine.exchanges.base import AnyExchange
+from fedray.engine.exchanges.deltas import Deltas
+
+__all__ = ["AnyExchange", "Deltas"]

@@ -1,0 +1,63 @@
+"""The scenario's blocks about clients and attackers."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from fedray.core.errors import InputError
+from fedray.core.settings import Fraction, Name, Settings, Whole
+from fedray.engine.latency import AnyLatency, Lognormal
+from fedray.policies.schedule import Entry
+from fedray.tasks.partitions import AnyPartition, Iid
+from fedray.tasks.task import AnyModel
+from fedray.training.settings import Train
+
+MAX_CLIENTS = 10_000_000
+
+
+class Members(Settings):
+    """Which clients. A share or a count is drawn at random from those not yet in a group."""
+
+    fraction: Fraction | None = None
+    """Of all clients, rounded to the nearest count."""
+    count: Whole | None = None
+    ids: list[Whole] | None = None
+    """Clients are numbered from 0."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if [self.fraction, self.count, self.ids].count(None) != 2:
+            raise InputError("give exactly one of `fraction`, `count` and `ids`.")
+        return self
+
+
+class Group(Settings):
+    name: Name | None = None
+    clients: Members
+    latency: AnyLatency | None = None
+    train: Train | None = None
+    """Laid over the scenario's `train`."""
+
+
+class ClientGroup(Group):
+    """Clients with settings of their own."""
+
+    model: AnyModel | None = None
+    """Only for an exchange in which no weights travel."""
+
+
+class AttackerGroup(Group):
+    """Clients who attack on a schedule. Its `latency` and `train` hold for attacked jobs only."""
+
+    schedule: list[Entry] = []
+    """The first entry that matches applies; with none, they train honestly."""
+
+
+class Clients(Settings):
+    count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
+    """By default 20, or one a value with a partition by column."""
+    partition: AnyPartition = Field(default_factory=Iid)
+    latency: AnyLatency = Field(default_factory=Lognormal)
+    drop_rate: Annotated[float, Field(ge=0, le=0.99)] = 0.0
+    """The chance that a job never comes back."""
+    groups: list[ClientGroup] = []

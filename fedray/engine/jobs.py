@@ -1,0 +1,71 @@
+"""The records that pass between the server and the clients."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from fedray.core.arrays import Array, State
+
+
+class Job(NamedTuple):
+    """The server's record of a dispatch. Jobs sort by arrival, then by order of dispatch."""
+
+    arrives_at: float
+    serial: int
+    client: int
+    number: int
+    """How many jobs the client had before this one."""
+    dispatched_round: int
+    dispatched_at: float
+    entry: int | None
+    """For an attacked job, its line in the schedule of the client's group."""
+    lost: Literal["dropped", "late"] | None
+
+    @property
+    def version(self) -> int:
+        """Versions are numbered by the rounds that made them."""
+        return self.dispatched_round - 1
+
+
+class Order(NamedTuple):
+    """All that a job's result depends on, with the version that it names."""
+
+    client: int
+    number: int
+    version: int
+    entry: int | None
+    state: State | None
+
+
+@dataclass(slots=True)
+class Result:
+    upload: Array
+    loss: float
+    state: State | None = None
+
+
+@dataclass(slots=True)
+class Arrival:
+    job: Job
+    upload: Array
+    loss: float
+
+
+class ClientSide(Protocol):
+    """The client half of an exchange. It keeps nothing from one call to the next."""
+
+    def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]: ...
+
+
+ClientBuilder = Callable[[str], ClientSide]
+"""From a device's name."""
+
+
+class Workers(Protocol):
+    """Wherever the client halves run."""
+
+    def load(self, build: ClientBuilder) -> None: ...
+
+    def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:
+        """`versions` holds every version that is still needed, by these orders or later ones."""
+        ...

@@ -1,0 +1,100 @@
+"""The simulated clients: a few numbers each, so that a million cost little."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedray.core.arrays import Array
+from fedray.core.errors import InputError, under
+from fedray.core.streams import stream
+from fedray.engine.groups import Group
+from fedray.engine.latency import Latency
+from fedray.tasks.task import Task
+
+if TYPE_CHECKING:
+    from fedray.engine.scenario import Scenario
+
+NONE = -1
+
+
+@dataclass(frozen=True)
+class Population:
+    rows: Array
+    """Training row numbers, client after client."""
+    starts: Array
+    group: Array
+    """Each client's place in `clients.groups`, or NONE."""
+    gang: Array
+    """Each client's place in `attackers`, or NONE."""
+    latency: Array
+    attack_latency: Array
+    """The usual latency of a client's attacked jobs."""
+
+    def __len__(self) -> int:
+        return len(self.group)
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.diff(self.starts)
+
+    def rows_of(self, client: int) -> Array:
+        return self.rows[self.starts[client] : self.starts[client + 1]]
+
+
+def populate(scenario: "Scenario", task: Task, count: int) -> Population:
+    clients, seed = scenario.clients, scenario.seed
+    if count > len(task.splits["train"]):
+        message = f"{len(task.splits['train'])} training rows are too few for {count} clients."
+        raise InputError(message, ("clients", "count"))
+    with under("clients", "partition"):
+        owners = clients.partition.owners(task, count, stream(seed, "partition"))
+    with under("clients", "latency"):
+        latency = clients.latency.usual(count, stream(seed, "latency"))
+    with under("clients", "groups"):
+        group = _assign(clients.groups, count, stream(seed, "groups"))
+        latency = _own_latencies(latency, clients.groups, group, seed)
+    with under("attackers"):
+        gang = _assign(scenario.attackers, count, stream(seed, "attackers"))
+        attack_latency = _own_latencies(latency, scenario.attackers, gang, seed)
+    starts = np.concatenate([[0], np.bincount(owners, minlength=count).cumsum()])
+    return Population(owners.argsort(kind="stable"), starts, group, gang, latency, attack_latency)
+
+
+def _assign(groups: Sequence[Group], count: int, rng: np.random.Generator) -> Array:
+    """Named ids first. The rest take turns from one shuffle, so a larger share is a superset."""
+    assigned = np.full(count, NONE, dtype=np.int16)
+    for index, group in enumerate(groups):
+        for place, client in enumerate(group.clients.ids or []):
+            key = (index, "clients", "ids", place)
+            if client >= count:
+                raise InputError(f"there is no client {client}: ids run to {count - 1}.", key)
+            if assigned[client] != NONE:
+                raise InputError(f"client {client} is listed twice.", key)
+            assigned[client] = index
+
+    free = rng.permutation(count) if groups else np.arange(0)
+    free = free[assigned[free] == NONE]
+    for index, group in enumerate(groups):
+        share = group.clients.fraction or 0
+        wanted = group.clients.count or int(share * count + 0.5)
+        if share and not wanted:
+            message = f"{share} of {count} clients rounds to nobody. Give a `count`."
+            raise InputError(message, (index, "clients"))
+        if wanted > len(free):
+            message = f"asks for {wanted} clients, but only {len(free)} are left."
+            raise InputError(message, (index, "clients"))
+        assigned[free[:wanted]], free = index, free[wanted:]
+    return assigned
+
+
+def _own_latencies(usual: Array, groups: Sequence[Group], assigned: Array, seed: int) -> Array:
+    for index, group in enumerate(groups):
+        own: Latency | None = group.latency
+        if own is not None:
+            with under(index, "latency"):
+                drawn = own.usual(len(usual), stream(seed, "latency"))
+            usual = np.where(assigned == index, drawn, usual)
+    return usual

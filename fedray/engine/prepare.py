@@ -1,0 +1,35 @@
+"""Everything that can be refused before a run is refused here."""
+
+from collections.abc import Callable
+
+from fedray.core.errors import InputError, under
+from fedray.engine.population import populate
+from fedray.engine.scenario import Scenario
+from fedray.engine.setup import Setup
+from fedray.policies.chain import check_chain
+from fedray.tasks.task import Data, Task
+
+Loader = Callable[[Data, str | None], Task]
+
+
+def load_task(data: Data, owner_column: str | None) -> Task:
+    return data.load(owner_column)
+
+
+def prepare(scenario: Scenario, load: Loader = load_task) -> Setup:
+    """Also fills in the defaults that depend on the data."""
+    clients, protocol = scenario.clients, scenario.protocol
+    with under("data"):
+        task = load(scenario.data, clients.partition.owner_column())
+    if not len(task.splits[scenario.evaluate.split]):
+        message = "there are no validation rows. Set data.validation_fraction."
+        raise InputError(message, ("evaluate", "split"))
+    with under("clients", "partition"):
+        clients.count = clients.count or clients.partition.default_clients(task)
+    with under("protocol"):
+        protocol.fit(clients.count)
+    with under("defense"):
+        check_chain(scenario.defense, protocol.updates_a_round, protocol.kind)
+    setup = Setup(scenario, task, populate(scenario, task, clients.count))
+    scenario.exchange.check(setup)
+    return setup

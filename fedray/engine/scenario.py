@@ -1,0 +1,102 @@
+"""A scenario: everything that a run is a function of."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedray.core.errors import InputError, under
+from fedray.core.settings import Count, Name, Positive, Settings
+from fedray.engine.exchanges import AnyExchange, Deltas
+from fedray.engine.groups import AttackerGroup, Clients, Group
+from fedray.engine.protocols import AnyProtocol, Sync
+from fedray.engine.server_optimizer import Server
+from fedray.policies.chain import name_stages
+from fedray.policies.stage import AnyStage
+from fedray.tasks.task import MODELS, AnyData, AnyModel
+from fedray.training.settings import Train
+
+FEDASYNC_PROX_MU = 0.01
+
+
+class Evaluate(Settings):
+    every: Count = 1
+    """In rounds; and always after the last."""
+    split: Literal["test", "validation"] = "test"
+    """Choose settings on `validation` (see data.validation_fraction), and report `test`."""
+
+
+class Checkpoint(Settings):
+    """A checkpoint is written when either is due. Neither changes the result."""
+
+    every: Count | None = None
+    """In rounds."""
+    seconds: Positive = 10.0
+    """Of real time."""
+
+
+class Resources(Settings):
+    actors: Count | None = None
+    """Client actors; by default as many as the cores allow, up to 8."""
+    gpus_per_actor: Annotated[float, Field(ge=0, le=1)] | None = None
+    """By default the GPUs that are there, shared evenly."""
+    threads_per_actor: Count = 1
+    """Unlike the number of actors, this changes the result's last bits."""
+
+
+class Scenario(Settings):
+    """Only `data` is required."""
+
+    name: Name = "run"
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    rounds: Count = 50
+    """A round is one server update, counted from 1."""
+    data: AnyData
+    model: AnyModel | None = None
+    """By default the usual one for the kind of data."""
+    clients: Clients = Field(default_factory=Clients)
+    train: Train = Field(default_factory=Train)
+    exchange: AnyExchange = Field(default_factory=Deltas)
+    protocol: AnyProtocol = Field(default_factory=Sync)
+    server: Server = Field(default_factory=Server)
+    attackers: list[AttackerGroup] = []
+    defense: list[AnyStage] = []
+    """In order; with no aggregator the chain ends in the mean."""
+    evaluate: Evaluate = Field(default_factory=Evaluate)
+    checkpoint: Checkpoint = Field(default_factory=Checkpoint)
+    resources: Resources = Field(default_factory=Resources)
+
+    @model_validator(mode="after")
+    def _fill(self) -> Self:
+        if self.model is None:
+            self.model = MODELS.parse(self.data.default_model)  # type: ignore[assignment]
+        if self.server.weights is None:
+            by_examples = self.protocol.synchronous and self.exchange.shares_model
+            self.server.weights = "examples" if by_examples else "equal"
+        with under("defense"):
+            name_stages(self.defense)
+        with under("clients", "groups"):
+            _name_groups(self.clients.groups, "group")
+        with under("attackers"):
+            _name_groups(self.attackers, "attackers")
+
+        written = self.train.model_dump(exclude_unset=True)
+        self.train = self._complete(written)
+        for group in (*self.clients.groups, *self.attackers):
+            if group.train is not None:
+                group.train = self._complete(written | group.train.model_dump(exclude_unset=True))
+        return self
+
+    def _complete(self, written: dict[str, Any]) -> Train:
+        train = Train(**written)
+        train.lr = train.rate
+        if train.prox_mu is None:
+            train.prox_mu = FEDASYNC_PROX_MU if self.protocol.mixes_models else 0.0
+        return train
+
+
+def _name_groups(groups: Sequence[Group], stem: str) -> None:
+    for index, group in enumerate(groups):
+        group.name = group.name or (f"{stem}_{index + 1}" if index else stem)
+        if any(group.name == earlier.name for earlier in groups[:index]):
+            raise InputError(f"the name {group.name!r} is taken.", (index, "name"))

@@ -1,0 +1,61 @@
+"""A scenario joined with its data, checked and ready to run."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+from fedray.engine.groups import AttackerGroup, ClientGroup
+from fedray.engine.latency import Latency
+from fedray.engine.population import NONE, Population
+from fedray.policies.schedule import Entry
+from fedray.tasks.task import Task
+from fedray.training.settings import Train
+
+if TYPE_CHECKING:
+    from fedray.engine.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class Setup:
+    scenario: "Scenario"
+    task: Task
+    population: Population
+
+    def group_of(self, client: int) -> ClientGroup | None:
+        index = self.population.group[client]
+        return None if index == NONE else self.scenario.clients.groups[index]
+
+    def gang_of(self, client: int) -> AttackerGroup | None:
+        index = self.population.gang[client]
+        return None if index == NONE else self.scenario.attackers[index]
+
+    def entry_of(self, client: int, entry: int) -> Entry:
+        return self.scenario.attackers[int(self.population.gang[client])].schedule[entry]
+
+    def train_of(self, client: int, attacked: bool) -> Train:
+        for group in self._groups(client, attacked):
+            if group.train is not None:
+                return group.train
+        return self.scenario.train
+
+    def latency_of(self, client: int, attacked: bool) -> tuple[Latency, float]:
+        """The client's kind of latency, and its usual value."""
+        usual = (self.population.attack_latency if attacked else self.population.latency)[client]
+        for group in self._groups(client, attacked):
+            if group.latency is not None:
+                return group.latency, float(usual)
+        return self.scenario.clients.latency, float(usual)
+
+    def _groups(self, client: int, attacked: bool) -> list[AttackerGroup | ClientGroup]:
+        groups = (self.gang_of(client) if attacked else None, self.group_of(client))
+        return [group for group in groups if group is not None]
+
+    @cached_property
+    def data_fingerprint(self) -> str:
+        """Covers all that was read from files outside the scenario."""
+        digest = sha256(self.task.fingerprint.encode())
+        population = self.population
+        for array in (population.rows, population.latency, population.attack_latency):
+            digest.update(array.tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,169 @@
+"""The event loop: collect a round's uploads, defend, update, evaluate."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedray.core import geometry
+from fedray.core.arrays import Array, State
+from fedray.core.updates import Updates
+from fedray.engine.adversary import rewrite
+from fedray.engine.fleet import Fleet
+from fedray.engine.jobs import Arrival, Job, Workers
+from fedray.engine.records import Detection, RoundRecord, UpdateRecord
+from fedray.engine.setup import Setup
+from fedray.policies.chain import NON_FINITE, Chain, Verdict
+from fedray.policies.stage import ServerView
+from fedray.tasks.task import Metrics
+
+FEWEST_WITNESSES = 10
+
+
+class Simulation:
+    def __init__(self, setup: Setup, workers: Workers) -> None:
+        self.setup, self.scenario, self.workers = setup, setup.scenario, workers
+        self.server = self.scenario.exchange.server(setup)
+        workers.load(self.server.clients())
+        self.fleet = Fleet(setup, workers)
+        self.chain = Chain(self.scenario.defense)
+        self.detection = Detection()
+        self.round = 0
+        """Rounds that have ended."""
+        self.broken_clients: set[int] = set()
+        """Who has sent a non-finite update since the last finite one."""
+        self.diverged: str | None = None
+        self.metrics: Metrics = {}
+        """From the latest evaluation."""
+
+    @property
+    def over(self) -> bool:
+        return self.round >= self.scenario.rounds or self.diverged is not None
+
+    def play_round(self) -> tuple[RoundRecord, list[UpdateRecord]]:
+        self.round += 1
+        self.fleet.open_round(self.round, self.server.version)
+        download_bytes = self.server.version.nbytes
+        arrivals = self.scenario.protocol.collect(self.fleet)
+        if arrivals:
+            verdict, norms = self._aggregate(arrivals)
+        else:
+            verdict, norms = Verdict([], skipped="no update arrived"), []
+        updates = self._update_records(arrivals, norms, verdict)
+        if verdict.judged:
+            self.detection.count(updates)
+
+        record = self._round_record(updates)
+        record["bytes_down"] = self.fleet.events["downloads"] * download_bytes
+        record["bytes_up"] = sum(arrival.upload.nbytes for arrival in arrivals)
+        if reason := self.diverged or verdict.skipped:
+            record["skipped"] = reason
+        if self.over or self.round % self.scenario.evaluate.every == 0:
+            self.metrics = self.server.evaluate(self.fleet.states, self.workers)
+            record |= self.metrics
+        return record, updates
+
+    def result(self) -> dict[str, Array]:
+        return self.server.result(self.fleet.states, self.workers)
+
+    def _aggregate(self, arrivals: list[Arrival]) -> tuple[Verdict, list[float]]:
+        layout, jobs = self.server.layout, [arrival.job for arrival in arrivals]
+        uploads = torch.from_numpy(np.stack([self._as_sent(arrival) for arrival in arrivals]))
+        rows, statistics = uploads[:, : layout.size], uploads[:, layout.size :]
+        norms = geometry.norms(rows)
+        finite = norms.isfinite() & statistics.isfinite().all(dim=1)
+        model = torch.from_numpy(self.server.version[: layout.size])
+        if self.scenario.protocol.mixes_models:
+            for row, job in zip(rows, jobs, strict=True):
+                row += torch.from_numpy(self.fleet.versions[job.version][: layout.size]) - model
+
+        updates = self._updates(rows, jobs)
+        view = ServerView(self.scenario.seed, self.round, layout, model)
+        verdict = self.chain.apply(updates, finite, view)
+        self._watch_for_divergence(jobs, finite)
+        if verdict.aggregate is not None:
+            accepted = verdict.accepted
+            averaged = geometry.mean(statistics[accepted], updates.weights[accepted])
+            if not self.server.apply(verdict.aggregate, averaged):
+                self.diverged = "the model would no longer be finite"
+        return verdict, norms.tolist()
+
+    def _as_sent(self, arrival: Arrival) -> Array:
+        if arrival.job.entry is None:
+            return arrival.upload
+        return rewrite(self.setup, arrival.job, arrival.upload, self.server.layout.size)
+
+    def _updates(self, rows: Tensor, jobs: list[Job]) -> Updates:
+        clients = [job.client for job in jobs]
+        staleness = [self.round - job.dispatched_round for job in jobs]
+        by_examples = self.scenario.server.weights == "examples"
+        weights = self.setup.population.sizes[clients] if by_examples else np.ones(len(jobs))
+        damping = np.array([self.scenario.protocol.damping(rounds) for rounds in staleness])
+        return Updates(
+            rows,
+            torch.from_numpy(np.array(clients)),
+            torch.from_numpy(np.array(staleness)),
+            torch.from_numpy(weights).double(),
+            torch.from_numpy(damping),
+        )
+
+    def _watch_for_divergence(self, jobs: list[Job], finite: Tensor) -> None:
+        """A few clients sending NaN are an attack; when nobody sends anything else, it is over."""
+        if finite.any():
+            self.broken_clients.clear()
+            return
+        self.broken_clients.update(job.client for job in jobs)
+        witnesses = max(FEWEST_WITNESSES, self.scenario.protocol.at_once)
+        if len(self.broken_clients) >= min(witnesses, len(self.setup.population)):
+            self.diverged = "every update is non-finite"
+
+    def _update_records(
+        self, arrivals: Sequence[Arrival], norms: list[float], verdict: Verdict
+    ) -> list[UpdateRecord]:
+        records = []
+        for arrival, norm, stage in zip(arrivals, norms, verdict.rejected_by, strict=True):
+            job = arrival.job
+            attack = None if job.entry is None else self.setup.entry_of(job.client, job.entry).label
+            accepted = stage is None if verdict.judged or stage == NON_FINITE else None
+            staleness = self.round - job.dispatched_round
+            times = (job.dispatched_round, job.dispatched_at, job.arrives_at, staleness)
+            records.append(
+                UpdateRecord(
+                    self.round, job.client, *times, norm, arrival.loss, attack, accepted, stage
+                )
+            )
+        return records
+
+    def _round_record(self, updates: list[UpdateRecord]) -> RoundRecord:
+        return {
+            "round": self.round,
+            "virtual_time": self.fleet.clock.now,
+            "updates": len(updates),
+            "attacked": sum(update.attack is not None for update in updates),
+            "rejected": sum(update.rejected_by is not None for update in updates),
+            "dropped": self.fleet.events["dropped"],
+            "late": self.fleet.events["late"],
+            "staleness": fmean(update.staleness for update in updates) if updates else None,
+        }
+
+    def snapshot(self) -> State:
+        """Taken between rounds, when no buffer is half full."""
+        return {
+            "round": self.round,
+            "server": self.server.snapshot(),
+            "fleet": self.fleet.snapshot(),
+            "chain": {name: dict(state) for name, state in self.chain.state.items()},
+            "detection": asdict(self.detection),
+            "broken_clients": sorted(self.broken_clients),
+        }
+
+    def restore(self, state: State) -> None:
+        self.round = state["round"]
+        self.server.restore(state["server"])
+        self.fleet.restore(state["fleet"])
+        self.chain.state = state["chain"]
+        self.detection = Detection(**state["detection"])
+        self.broken_clients = set(state["broken_clients"])

@@ -1,0 +1,1 @@
+"""Watching a run: on the terminal, and from Prometheus."""

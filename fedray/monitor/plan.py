@@ -1,0 +1,112 @@
+"""What `fedray check` says that a run will do."""
+
+import json
+
+import numpy as np
+from pydantic import BaseModel
+
+from fedray.core.windows import Window
+from fedray.engine.fleet import COMPUTE_AHEAD_BYTES
+from fedray.engine.setup import Setup
+from fedray.monitor.summary import aligned
+
+PROCESS_BYTES = 300 * 2**20
+SHOWN = 12
+
+
+def describe_plan(setup: Setup) -> str:
+    scenario, sizes = setup.scenario, setup.population.sizes
+    outline = scenario.exchange.check(setup)
+    resources = scenario.resources
+    rows = [
+        *_data(setup),
+        ("model", brief(scenario.model)),
+        ("exchange", f"{brief(scenario.exchange)}, {outline.upload_size:,} values an upload"),
+        (
+            "clients",
+            f"{len(sizes):,} with {sizes.min():,} to {sizes.max():,} rows, "
+            f"{brief(scenario.clients.partition)}; latency {brief(scenario.clients.latency)}",
+        ),
+        ("protocol", f"{brief(scenario.protocol)}, {scenario.rounds:,} rounds"),
+        *(("training", f"{who}: {path}") for who, path in outline.paths.items()),
+        *_attackers(setup),
+        ("defense", " > ".join(map(brief, scenario.defense)) or "none"),
+        (
+            "resources",
+            f"{resources.actors} client actor(s), each with {resources.threads_per_actor} "
+            f"thread(s) and {resources.gpus_per_actor:g} GPU",
+        ),
+        ("memory", f"roughly {_memory(setup, outline.upload_size) / 2**30:.1f} GiB"),
+    ]
+    return f"{scenario.name} is ready to run\n{aligned(rows)}"
+
+
+def brief(block: BaseModel | None) -> str:
+    """A kind with the parameters that differ from its defaults."""
+    assert block is not None
+    kind = getattr(block, "kind", "")
+    changed = block.model_dump(mode="json", exclude_defaults=True)
+    shown = [
+        f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in changed.items()
+        if (key, value) not in (("name", kind), ("kind", kind))
+    ]
+    return f"{kind}({', '.join(shown)})" if shown else kind
+
+
+def _few(names: list[str]) -> str:
+    return ", ".join(names[:SHOWN]) + (", ..." if len(names) > SHOWN else "")
+
+
+def _data(setup: Setup) -> list[tuple[str, str]]:
+    task = setup.task
+    splits = ", ".join(f"{len(rows):,} {name}" for name, rows in task.splits.items() if len(rows))
+    inputs = " x ".join(map(str, task.input_shape))
+    rows = [
+        ("data", f"{setup.scenario.data.kind}: {splits} rows of {inputs} inputs"),
+        ("classes", f"{len(task.classes):,}: {_few(task.classes)}"),
+    ]
+    columns = task.description.get("columns", [])
+    numbers = [column["column"] for column in columns if "mean" in column]
+    categories = [
+        f"{column['column']} ({len(column['categories']) or 'unused: no value occurs twice'})"
+        for column in columns
+        if "categories" in column
+    ]
+    named = (("numbers", numbers), ("categories", categories))
+    return rows + [(label, _few(names)) for label, names in named if names]
+
+
+def _attackers(setup: Setup) -> list[tuple[str, str]]:
+    rows = []
+    for index, group in enumerate(setup.scenario.attackers):
+        members = np.flatnonzero(setup.population.gang == index)
+        ids = _few([str(client) for client in members[: SHOWN + 1]])
+        rows.append(("attackers", f"{group.name}: {len(members):,} clients ({ids})"))
+        for entry in group.schedule:
+            attack = " + ".join(map(brief, entry.attack))
+            conditions = entry.model_dump(
+                mode="json", exclude_defaults=True, exclude={"attack", "rounds"}
+            )
+            extra = "".join(f", {key} {json.dumps(value)}" for key, value in conditions.items())
+            rows.append(("", f"  {_span(entry.rounds, setup.scenario.rounds)}{extra}: {attack}"))
+    return rows or [("attackers", "none")]
+
+
+def _span(window: Window, rounds: int) -> str:
+    if window.first > rounds:
+        return f"never, as the run ends before round {window.first}"
+    return f"rounds {window.first}-{min(window.last or rounds, rounds)}"
+
+
+def _memory(setup: Setup, upload_size: int) -> int:
+    """Processes, the data twice, and the vectors that can be alive at once."""
+    scenario, upload = setup.scenario, 4 * upload_size
+    protocol, actors = scenario.protocol, scenario.resources.actors or 1
+    data = sum(split.inputs.nbytes + split.labels.nbytes for split in setup.task.splits.values())
+    versions = 1 if protocol.synchronous else protocol.at_once
+    keeps_state = scenario.train.keep_optimizer or not scenario.exchange.shares_model
+    states = 2 * len(setup.population) if keeps_state else 0
+    vectors = 2 * versions + 3 * protocol.updates_a_round + 5 * (actors + 1) + states
+    ahead = min(COMPUTE_AHEAD_BYTES, protocol.at_once * upload)
+    return (actors + 3) * PROCESS_BYTES + 2 * data + vectors * upload + 2 * ahead

@@ -1,0 +1,50 @@
+"""A run's outcome in words."""
+
+from collections.abc import Sequence
+
+from fedray.runs.reader import Run
+
+
+def format_metric(name: str, value: float | None) -> str:
+    if value is None or value != value:
+        return "n/a"
+    is_share = any(word in name for word in ("accuracy", "precision", "recall", "rate", "dice"))
+    return f"{value:.1%}" if is_share else f"{value:.4g}"
+
+
+def aligned(rows: Sequence[tuple[str, str]]) -> str:
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(f"  {label:<{width}}  {text}" for label, text in rows)
+
+
+def summarise(run: Run) -> str:
+    summary, rounds = run.summary, run.rounds
+    reason = f": {summary['reason']}" if summary["reason"] else ""
+    heading = f"{summary['name']} {run.status} after {summary['rounds']:,} rounds{reason}"
+    rows = [
+        (name.replace("_", " "), format_metric(name, value)) for name, value in run.final.items()
+    ]
+    if run.status == "diverged":
+        rows.insert(0, ("note", "these figures are those of the last finite model"))
+
+    totals = {name: int(rounds[name].sum()) for name in ("attacked", "rejected", "dropped", "late")}
+    counts = "".join(f", {count:,} {name}" for name, count in totals.items() if count)
+    rows.append(("updates", f"{summary['updates']:,} arrived{counts}"))
+    if totals["attacked"]:
+        attacked = rounds["round"][rounds["attacked"] > 0]
+        rows.append(("attack", f"reached rounds {attacked.min()} to {attacked.max()}"))
+    rates = [
+        f"{name.replace('_', ' ')} {format_metric(name, value)}"
+        for name, value in summary["detection"].items()
+        if value is not None
+    ]
+    if rates:
+        rows.append(("detection", ", ".join(rates)))
+    if "skipped" in rounds and run.status != "diverged":
+        skipped = rounds["skipped"].dropna()
+        rows.append(("skipped rounds", f"{len(skipped):,}, the first because {skipped.iloc[0]}"))
+    rows.append(("virtual time", f"{summary['virtual_time']:,.0f} s"))
+    if summary["updates_per_second"]:
+        rows.append(("speed", f"{summary['updates_per_second']:,.1f} updates a second"))
+    rows += [("model sha256", summary["model_sha256"]), ("folder", str(run.path))]
+    return f"{heading}\n{aligned(rows)}"

@@ -1,0 +1,1 @@
+"""The run folder: writing it, checkpoints, and reading it back."""

@@ -1,0 +1,109 @@
+"""Names in a run folder, and writing so that a kill leaves the old file or the new one."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fedray.core.errors import InputError
+
+FORMAT = 1
+COMPLETE = ("finished", "diverged")
+
+SCENARIO = "scenario.yaml"
+SUMMARY = "summary.json"
+ROUNDS = "rounds.jsonl"
+UPDATES = "updates.parquet"
+CLIENTS = "clients.parquet"
+DATA = "data.json"
+MODEL = "model.safetensors"
+STATE = "checkpoint/state.safetensors"
+JOURNAL = "checkpoint/updates.arrows"
+LOCK = ".lock"
+PARTIAL = ".partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Write to the path that this yields; it takes the place of `path` once it is whole."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, to_json(value, indent=2) + "\n")
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON: NaN and infinity become null."""
+    return json.dumps(_finite(value), indent=indent, ensure_ascii=False, allow_nan=False)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A JSON file with a `format` that this release knows."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        newer = content["format"] > FORMAT
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise InputError(f"{path.parent} holds no run: it has no {path.name}.") from error
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or not fedray's: {error}") from error
+    if newer:
+        raise InputError(
+            f"{path.parent} has format {content['format']}. Upgrade fedray to open it."
+        )
+    return content
+
+
+def check_unused(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Choose a folder for the output.")
+    names = {path.name for path in folder.iterdir()} - {LOCK} if folder.exists() else set()
+    if names & {SUMMARY, SCENARIO}:
+        raise InputError(
+            f"{folder} already holds a run. Choose another output folder, or continue that run "
+            "with `fedray resume`."
+        )
+    if names:
+        raise InputError(f"{folder} is not empty. Choose a new or empty output folder.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its process ends, however it ends."""
+    lock = FileLock(folder / LOCK, timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"another process is working in {folder}.") from error
+    except OSError as error:
+        raise InputError(f"can't write to {folder}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,64 @@
+"""A run folder as pandas frames."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from ruamel.yaml import YAML
+
+from fedray.runs import files, journal
+
+
+class Run:
+    """A stored run, finished or not. Tables are read when first used."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.summary = files.read_versioned(path / files.SUMMARY)
+
+    @property
+    def status(self) -> str:
+        return str(self.summary["status"])
+
+    @property
+    def final(self) -> dict[str, float]:
+        return dict(self.summary["final"])
+
+    @cached_property
+    def scenario(self) -> dict[str, Any]:
+        """With every default filled in."""
+        return dict(YAML(typ="safe", pure=True).load(self.path / files.SCENARIO))
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        """Row counts, class names and how columns were encoded."""
+        return dict(json.loads((self.path / files.DATA).read_bytes()))
+
+    @cached_property
+    def rounds(self) -> pd.DataFrame:
+        """A row a round. Metrics are NaN in rounds without an evaluation."""
+        path = self.path / files.ROUNDS
+        # What follows the last newline is nothing, or a line that a kill cut short.
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        return pd.DataFrame(map(json.loads, lines)) if lines else pd.DataFrame({"round": []})
+
+    @cached_property
+    def updates(self) -> pd.DataFrame:
+        """A row an update that arrived."""
+        if (self.path / files.UPDATES).exists():
+            frame = pd.read_parquet(self.path / files.UPDATES)
+        else:
+            batches = journal.batches(self.path / files.JOURNAL)
+            frame = pa.Table.from_batches(batches, journal.SCHEMA).to_pandas()
+        return frame.astype({"accepted": "boolean"})
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        """A row a client."""
+        return pd.read_parquet(self.path / files.CLIENTS)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, status={self.status!r}, final={self.final})"

@@ -1,0 +1,159 @@
+"""Keeping a run folder, so that at any moment it can be read and resumed."""
+
+import os
+import platform
+import time
+from hashlib import file_digest, sha256
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from fedray.config.writing import to_yaml
+from fedray.core.errors import InputError
+from fedray.engine.scenario import Scenario
+from fedray.engine.setup import Setup
+from fedray.runs import files, journal
+from fedray.runs.checkpoint import Packed, load_checkpoint, save_checkpoint
+from fedray.runs.clients import write_clients
+from fedray.runs.progress import Ending, Progress
+
+LOGS = (files.ROUNDS, files.JOURNAL)
+RESULT_NEUTRAL = {"name": True, "checkpoint": True, "resources": {"actors", "gpus_per_actor"}}
+
+
+def scenario_digest(scenario: Scenario) -> str:
+    content = scenario.model_dump_json(exclude=RESULT_NEUTRAL | {"data": True})  # type: ignore[arg-type]
+    on_gpu = bool(scenario.resources.gpus_per_actor)
+    return sha256(f"{content}{on_gpu}".encode()).hexdigest()
+
+
+class RunWriter:
+    """The caller holds the folder's lock."""
+
+    def __init__(self, folder: Path, setup: Setup) -> None:
+        self.folder, self.setup = folder, setup
+        self.summary: dict[str, Any] = {
+            "format": files.FORMAT,
+            "name": setup.scenario.name,
+            # True as it stands if the process is killed.
+            "status": "interrupted",
+            "reason": None,
+            "rounds": 0,
+            "virtual_time": 0.0,
+            "updates": 0,
+            "final": {},
+            "detection": dict.fromkeys(("precision", "recall", "false_positive_rate")),
+            "model_sha256": None,
+            "updates_per_second": None,
+            "versions": _versions(),
+        }
+        self.timed = {"updates": 0, "seconds": 0.0}
+        self.last_report: float | None = None
+
+    def create(self) -> None:
+        files.write_text(self.folder / files.SCENARIO, to_yaml(self.setup.scenario))
+        self._write_summary()
+
+    def rewind(self) -> Packed | None:
+        """Cut the logs back to the checkpoint, and return it if there is one."""
+        packed, lengths = None, dict.fromkeys(LOGS, 0)
+        if (self.folder / files.STATE).exists():
+            packed, notes = load_checkpoint(self.folder / files.STATE)
+            self._check_unchanged(notes)
+            lengths, self.timed = notes["logs"], notes["timed"]
+            self.summary |= notes["summary"]
+        (self.folder / files.STATE).parent.mkdir(exist_ok=True)
+        for name, length in lengths.items():
+            with (self.folder / name).open("ab") as log:
+                log.truncate(length)
+        (self.folder / files.UPDATES).unlink(missing_ok=True)
+        self._write_summary()
+        write_clients(self.folder, self.setup)
+        return packed
+
+    def _check_unchanged(self, notes: dict[str, Any]) -> None:
+        if notes["scenario"] != scenario_digest(self.setup.scenario):
+            raise InputError(
+                f"{self.folder / files.SCENARIO} was changed after the run began. Undo the "
+                "change, or run that file into a new folder."
+            )
+        if notes["data"] != self.setup.data_fingerprint:
+            raise InputError("the data has changed since the run began, so it can't go on.")
+        for name, length in notes["logs"].items():
+            log = self.folder / name
+            if (log.stat().st_size if log.exists() else 0) < length:
+                raise InputError(
+                    f"{log} has lost rows. Delete {self.folder / files.STATE} and resume again "
+                    "to start from round 1."
+                )
+
+    def record(self, progress: Progress) -> None:
+        lines = "".join(files.to_json(record) + "\n" for record in progress.rounds)
+        contents = (lines.encode(), journal.encode(progress.updates))
+        for name, content in zip(LOGS, contents, strict=True):
+            with (self.folder / name).open("ab") as log:
+                log.write(content)
+                if progress.checkpoint:
+                    log.flush()
+                    os.fsync(log.fileno())
+        self._count(progress)
+        if progress.ending:
+            self._finish(progress.ending)
+        elif progress.checkpoint:
+            self.save(progress.checkpoint)
+
+    def _count(self, progress: Progress) -> None:
+        now = time.perf_counter()
+        if self.last_report is not None:
+            self.timed["updates"] += len(progress.updates)
+            self.timed["seconds"] += now - self.last_report
+            self.summary["updates_per_second"] = self.timed["updates"] / self.timed["seconds"]
+        self.last_report = now
+        self.summary["rounds"] = progress.rounds[-1]["round"]
+        self.summary["virtual_time"] = progress.rounds[-1]["virtual_time"]
+        self.summary["updates"] += len(progress.updates)
+        self.summary["detection"] = progress.detection
+
+    def save(self, packed: Packed) -> None:
+        counted = ("rounds", "virtual_time", "updates", "detection")
+        notes = {
+            "scenario": scenario_digest(self.setup.scenario),
+            "data": self.setup.data_fingerprint,
+            "logs": {name: (self.folder / name).stat().st_size for name in LOGS},
+            "timed": self.timed,
+            "summary": {key: self.summary[key] for key in counted},
+        }
+        save_checkpoint(self.folder / files.STATE, packed, notes)
+        self._write_summary()
+
+    def _finish(self, ending: Ending) -> None:
+        tensors = {name: np.asarray(array, order="C") for name, array in ending.tensors.items()}
+        with files.replacing(self.folder / files.MODEL) as partial:
+            save_file(tensors, partial)
+        with (self.folder / files.MODEL).open("rb") as model:
+            self.summary["model_sha256"] = file_digest(model, "sha256").hexdigest()
+        self.summary["final"] = ending.final
+        self.close("diverged" if ending.diverged else "finished", ending.diverged)
+        if not ending.diverged:
+            for name in (files.STATE, files.JOURNAL):
+                (self.folder / name).unlink(missing_ok=True)
+
+    def close(self, status: str, reason: str | None) -> None:
+        journal.to_parquet(self.folder / files.JOURNAL, self.folder / files.UPDATES)
+        self.summary |= {"status": status, "reason": reason}
+        self._write_summary()
+
+    @property
+    def complete(self) -> bool:
+        return self.summary["status"] in files.COMPLETE
+
+    def _write_summary(self) -> None:
+        files.write_json(self.folder / files.SUMMARY, self.summary)
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("fedray", "torch", "numpy", "ray")}
+    return {**libraries, "python": platform.python_version()}

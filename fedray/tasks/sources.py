@@ -1,0 +1,47 @@
+"""Where the files of a named data set come from: $FEDRAY_DATA, the cache, or a download."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.request import urlopen
+
+from platformdirs import user_cache_path
+
+from fedray.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: str
+    urls: dict[str, str]
+    """By the name that the file has in the folder."""
+
+    def files(self) -> list[Path]:
+        cache = user_cache_path("fedray") / self.folder
+        given = os.environ.get("FEDRAY_DATA")
+        for folder in [Path(given).expanduser() / self.folder, cache] if given else [cache]:
+            if all((folder / name).is_file() for name in self.urls):
+                return [folder / name for name in self.urls]
+        try:
+            return [_download(url, cache / name) for name, url in self.urls.items()]
+        except (OSError, HTTPException) as error:
+            place = Path(given or "$FEDRAY_DATA") / self.folder
+            listing = "".join(f"\n  {name}  from {url}" for name, url in self.urls.items())
+            raise InputError(
+                f"the data is not on this machine, and the download failed ({error}). "
+                f"Put these files in {place} or in {cache}:{listing}"
+            ) from error
+
+
+def _download(url: str, target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target.parent) as scratch, urlopen(url, timeout=30) as response:
+        partial = Path(scratch) / target.name
+        with partial.open("wb") as file:
+            shutil.copyfileobj(response, file)
+        if getattr(response, "length", None):
+            raise OSError("the connection closed early")
+        return partial.replace(target)

@@ -1,0 +1,44 @@
+"""Disjoint, stratified splits of a data set's rows."""
+
+import numpy as np
+
+from fedray.core.arrays import Array
+from fedray.core.errors import InputError
+from fedray.core.streams import stream
+from fedray.tasks.task import Data
+
+DEFAULT_TEST_FRACTION = 0.2
+
+
+def split_rows(data: Data, labels: Array, given_test_rows: int = 0) -> dict[str, Array]:
+    """Row numbers by split. The last `given_test_rows` rows are the data's own test set."""
+    if given_test_rows and data.test_fraction is not None:
+        raise InputError("this data has test rows of its own; remove the key.", ("test_fraction",))
+    if not given_test_rows and data.test_fraction == 0:
+        raise InputError("a run needs test rows; give a share above 0.", ("test_fraction",))
+    count = len(labels) - given_test_rows
+    # Test rows go first, so that they stay the same whatever else is held out.
+    fractions = {
+        "test": 0.0 if given_test_rows else data.test_fraction or DEFAULT_TEST_FRACTION,
+        "validation": data.validation_fraction,
+        "public": data.public_fraction,
+        "trusted": data.trusted_fraction,
+    }
+    sizes = [max(1, round(share * count)) if share else 0 for share in fractions.values()]
+    if sum(sizes) >= count:
+        raise InputError(f"the held-out fractions leave none of the {count} rows for training.")
+    order = _interleave_classes(labels[:count], stream(data.split_seed, "split"))
+    parts = map(np.sort, np.split(order, np.cumsum(sizes)))
+    rows = dict(zip([*fractions, "train"], parts, strict=True))
+    if given_test_rows:
+        rows["test"] = np.arange(count, len(labels))
+    return rows
+
+
+def _interleave_classes(labels: Array, rng: np.random.Generator) -> Array:
+    """A random order in which every stretch has about the class shares of the whole."""
+    position = np.empty(len(labels))
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        position[members] = (rng.permutation(len(members)) + 0.5) / len(members)
+    return np.lexsort((rng.random(len(labels)), position))

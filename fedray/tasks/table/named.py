@@ -1,0 +1,106 @@
+"""Tables that are known by name."""
+
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from fedray.core.errors import InputError
+from fedray.tasks.sources import Source
+from fedray.tasks.splits import split_rows
+from fedray.tasks.table.encoding import table_task
+from fedray.tasks.task import Data, Examples, Task
+
+UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
+
+
+class Digits(Data):
+    """1,797 handwritten digits of 8 x 8 pixels. They come with scikit-learn: no download."""
+
+    kind: str = "digits"
+
+    def load(self, owner_column: str | None) -> Task:
+        from sklearn.datasets import load_digits
+
+        pixels, labels = load_digits(return_X_y=True)
+        inputs, labels = (pixels / 16).astype(np.float32), labels.astype(np.int64)
+        rows = split_rows(self, labels)
+        splits = {split: Examples(inputs[index], labels[index]) for split, index in rows.items()}
+        return Task(splits, [str(digit) for digit in range(10)], input_shape=(64,))
+
+
+class UciIncome(Data):
+    """A training and a test file with no header, whose last field is the income class."""
+
+    source: ClassVar[Source]
+    columns: ClassVar[str]
+    """Their names in order; `#` marks the numbers."""
+    ignore: ClassVar[list[str]] = []
+
+    def load(self, owner_column: str | None) -> Task:
+        types = {
+            name.lstrip("#"): "float64" if name.startswith("#") else "str"
+            for name in [*self.columns.split(), "income"]
+        }
+        parts = []
+        for path in self.source.files():
+            try:
+                part = pd.read_csv(
+                    path,
+                    header=None,
+                    dtype=dict(enumerate(types.values())),
+                    skipinitialspace=True,
+                    comment="|",
+                    na_filter=False,
+                ).set_axis(list(types), axis=1)
+                part["income"] = part["income"].str.strip().str.removesuffix(".")
+                if part["income"].nunique(dropna=False) != 2:
+                    raise ValueError("it does not have two income classes")
+            except (OSError, ValueError, EOFError) as error:
+                raise InputError(f"{path} is not the file that UCI publishes: {error}") from error
+            parts.append(part)
+        table = pd.concat(parts, ignore_index=True)
+        return table_task(
+            self, table, "income", owner_column, ignore=self.ignore, given_test_rows=len(parts[1])
+        )
+
+
+class Adult(UciIncome):
+    """UCI Adult (Becker and Kohavi): income above $50,000, from 14 columns.
+
+    32,561 training and 16,281 test rows; always answering "no" scores 76%.
+    """
+
+    kind: str = "adult"
+    source: ClassVar[Source] = Source(
+        "adult", {name: f"{UCI}/adult/{name}" for name in ("adult.data", "adult.test")}
+    )
+    columns: ClassVar[str] = """
+        #age workclass #fnlwgt education #education-num marital-status occupation relationship
+        race sex #capital-gain #capital-loss #hours-per-week native-country"""
+
+
+class Census(UciIncome):
+    """UCI Census-Income (KDD), from the US Census Bureau: income above $50,000, from 40 columns.
+
+    199,523 training and 99,762 test rows; always answering "no" scores 94%. The instance
+    weight is not used.
+    """
+
+    kind: str = "census"
+    source: ClassVar[Source] = Source(
+        "census-income-kdd",
+        {
+            name: f"{UCI}/census-income-mld/{name}"
+            for name in ("census-income.data.gz", "census-income.test.gz")
+        },
+    )
+    columns: ClassVar[str] = """
+        #age worker-class industry-code occupation-code education #wage-per-hour enrolled
+        marital-status industry occupation race hispanic-origin sex union-member
+        unemployment-reason employment-status #capital-gains #capital-losses #dividends
+        tax-filer-status previous-region previous-state household-status household-summary
+        #instance-weight msa-change region-change move-within-region same-house previous-sunbelt
+        #employer-size family-under-18 father-country mother-country birth-country citizenship
+        self-employed veteran-questionnaire veteran-benefits #weeks-worked year"""
+    ignore: ClassVar[list[str]] = ["instance-weight"]

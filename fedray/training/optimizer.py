@@ -1,0 +1,83 @@
+"""SGD and Adam as torch.optim defines them, for tensors whose first axis counts clients.
+
+Products and sums are separate operations throughout. Fused ones round differently in a vector
+loop and in its scalar tail, which would tie a client's bits to its slot in the stack.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedray.core.arrays import State
+from fedray.core.layout import Layout
+from fedray.training.settings import Train
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+
+class StackedOptimizer:
+    def __init__(
+        self, settings: Train, layout: Layout, weights: list[Tensor], states: Sequence[State | None]
+    ) -> None:
+        self.settings = settings
+        self.weights = weights
+        self.downloads = [tensor.clone() for tensor in weights] if settings.prox_mu else []
+        self.steps = np.array([state["steps"] if state else 0 for state in states])
+        self.moments: dict[str, list[Tensor]] = {}
+        for name in self._moment_names():
+            flat = np.zeros((len(states), layout.size), dtype=np.float32)
+            for slot, state in enumerate(states):
+                if state and name in state:
+                    flat[slot] = state[name]
+            parts = layout.split(torch.from_numpy(flat).to(weights[0].device))
+            self.moments[name] = [part.contiguous() for part in parts]
+
+    def _moment_names(self) -> list[str]:
+        if self.settings.optimizer != "sgd":
+            return ["mean", "square"]
+        return ["velocity"] if self.settings.momentum else []
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        """Move the first clients of the stack: as many as there are gradients for."""
+        settings, count = self.settings, len(gradients[0])
+        self.steps[:count] += 1
+        corrections = None if settings.optimizer == "sgd" else self._bias_corrections(count)
+        for index, gradient in enumerate(gradients):
+            weight = self.weights[index][:count]
+            if settings.prox_mu:
+                gradient = gradient + (weight - self.downloads[index][:count]) * settings.prox_mu
+            if settings.weight_decay and settings.optimizer == "adamw":
+                weight.mul_(1 - settings.rate * settings.weight_decay)
+            elif settings.weight_decay:
+                gradient = gradient + weight * settings.weight_decay
+
+            if corrections is not None:
+                rate, root = corrections.view(2, count, *[1] * (weight.ndim - 1))
+                mean = self.moments["mean"][index][:count]
+                square = self.moments["square"][index][:count]
+                mean.mul_(BETA1).add_(gradient * (1 - BETA1))
+                square.mul_(BETA2).add_(gradient.square().mul_(1 - BETA2))
+                weight.sub_((mean * rate).div_(square.sqrt().div_(root).add_(EPSILON)))
+                continue
+            if settings.momentum:
+                velocity = self.moments["velocity"][index][:count]
+                gradient = velocity.mul_(settings.momentum).add_(gradient)
+            weight.sub_(gradient * settings.rate)
+
+    def _bias_corrections(self, count: int) -> Tensor:
+        steps = self.steps[:count].tolist()
+        rates = [self.settings.rate / (1 - BETA1**step) for step in steps]
+        roots = [(1 - BETA2**step) ** 0.5 for step in steps]
+        return self.weights[0].new_tensor([rates, roots])
+
+    def state(self, slot: int) -> State | None:
+        if not self.settings.keep_optimizer:
+            return None
+        moments = {
+            name: torch.cat([part[slot].reshape(-1) for part in parts]).cpu().numpy()
+            for name, parts in self.moments.items()
+        }
+        return {"steps": int(self.steps[slot]), **moments}

@@ -1,0 +1,62 @@
+"""Which path a model takes. The choice depends on the scenario alone."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedray.core.errors import InputError
+from fedray.core.layout import Layout, trainable
+from fedray.tasks.task import Task
+from fedray.training.cohort import Cohorts
+from fedray.training.one_by_one import OneByOne
+from fedray.training.settings import Train
+from fedray.training.stacking import StackedModel
+
+LARGEST_STACKED = 1_000_000
+
+Trainer = Cohorts | OneByOne
+
+
+@dataclass(frozen=True)
+class TrainingPath:
+    one_by_one_because: str | None = None
+
+    def trainer(self, model: nn.Module, task: Task, device: str) -> Trainer:
+        return (OneByOne if self.one_by_one_because else Cohorts)(model, task, device)
+
+    def __str__(self) -> str:
+        reason = self.one_by_one_because
+        return f"one by one, because {reason}" if reason else "in stacked cohorts"
+
+
+def choose_path(model: nn.Module, task: Task, settings: Train) -> TrainingPath:
+    if settings.path == "one_by_one":
+        return TrainingPath("train.path says so")
+    size = sum(tensor.numel() for tensor in model.parameters())
+    if settings.path == "auto" and size > LARGEST_STACKED:
+        return TrainingPath(f"stacking gains nothing above {LARGEST_STACKED:,} weights")
+    obstacle = _obstacle(model, task)
+    if obstacle and settings.path == "stacked":
+        raise InputError(f"this model can't be stacked: {obstacle}.", ("train", "path"))
+    return TrainingPath(obstacle)
+
+
+def _obstacle(model: nn.Module, task: Task) -> str | None:
+    batch_norm = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+    if Layout.of(model).statistics or any(isinstance(m, batch_norm) for m in model.modules()):
+        return "padding would corrupt BatchNorm's statistics"
+    if any(isinstance(layer, nn.RNNBase | nn.RNNCellBase) for layer in model.modules()):
+        return "recurrent layers are slower when stacked"
+
+    inputs, _ = task.batch(task.splits["train"], np.zeros(6, dtype=np.int64))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            stacked = StackedModel(deepcopy(model), inputs[:3])
+        weights = [torch.stack([tensor, tensor]) for tensor in trainable(model).values()]
+        stacked(weights, inputs, [torch.ones(2, 3, *shape) for _, shape in stacked.dropouts])
+    except RuntimeError as error:
+        return f"torch.vmap can't run it ({str(error).split('.')[0]})"
+    return None

@@ -1,0 +1,30 @@
+from typing import Literal
+
+from fedray.core.settings import BelowOne, Count, NonNegative, Settings
+
+
+class Train(Settings):
+    """How a client trains in one job."""
+
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    lr: NonNegative | None = None
+    """By default 0.05 for SGD and 0.001 for Adam."""
+    momentum: BelowOne = 0.0
+    """For SGD."""
+    weight_decay: NonNegative = 0.0
+    epochs: Count = 1
+    batch_size: Count = 32
+    prox_mu: NonNegative | None = None
+    """FedProx: adds prox_mu / 2 x |weights - download|^2. 0.01 under FedAsync, otherwise 0."""
+    keep_optimizer: bool = False
+    """A client carries its momentum or Adam moments from one job to its next."""
+    path: Literal["auto", "stacked", "one_by_one"] = "auto"
+    """Whether clients train many at once. The paths agree up to rounding and dropout masks."""
+
+    @property
+    def rate(self) -> float:
+        return self.lr if self.lr is not None else 0.05 if self.optimizer == "sgd" else 0.001
+
+    @property
+    def plain_sgd(self) -> bool:
+        return self.optimizer == "sgd" and not (self.momentum or self.weight_decay or self.prox_mu)

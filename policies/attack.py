@@ -1,0 +1,46 @@
+"""The interface of an attack."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from fedray.core.kinds import Family, Kind
+
+ATTACKS = Family("attacks", "attack")
+
+
+@dataclass(frozen=True)
+class LocalView:
+    """What an attacker has while it trains."""
+
+    rng: np.random.Generator
+    classes: int
+
+
+@dataclass(frozen=True)
+class UploadView:
+    """What an attacker has when it uploads."""
+
+    rng: np.random.Generator
+
+
+class Attack(Kind):
+    """Override one or more hooks. None may change its arguments in place."""
+
+    family: ClassVar[Family] = ATTACKS
+
+    def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
+        """The batch to train on in place of this one, of the same size."""
+        return inputs, labels
+
+    def rewrite(self, update: Tensor, view: UploadView) -> Tensor:
+        """The vector to upload in place of this one."""
+        return update
+
+    def overrides(self, hook: str) -> bool:
+        return getattr(type(self), hook) is not getattr(Attack, hook)
+
+
+AnyAttack = Annotated[Attack, ATTACKS]

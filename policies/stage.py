@@ -1,0 +1,99 @@
+"""The interface of a defense."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from fedray.core.arrays import State
+from fedray.core.kinds import Family, Kind
+from fedray.core.layout import Layout
+from fedray.core.settings import Name
+from fedray.core.streams import stream
+from fedray.core.updates import Updates
+from fedray.core.windows import Rounds, Window
+
+DEFENSES = Family("defenses", "defense")
+HOOKS = ("keep", "transform", "aggregate", "adjust")
+
+
+@dataclass(frozen=True)
+class ServerView:
+    """What the server knows in a round, apart from the uploads."""
+
+    seed: int
+    round: int
+    layout: Layout
+    model: Tensor | None = None
+    """The global model as a flat vector, where there is one."""
+
+
+@dataclass
+class Context:
+    """What one stage may use in one round."""
+
+    name: str
+    server: ServerView
+    state: State
+    """Kept between rounds and checkpointed. Replace its values; don't change them in place."""
+    bound: float | None
+    """The norm bound that the nearest earlier stage enforces, if any."""
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return stream(self.server.seed, "defense", self.name, self.server.round)
+
+
+class Stage(Kind):
+    """One link of a defense chain. Override one or more of the four hooks."""
+
+    family: ClassVar[Family] = DEFENSES
+    compares: ClassVar[bool] = False
+    """Whether the rule makes no sense on one update at a time."""
+
+    name: Name | None = None
+    """Its name in logs and dotted keys; by default its kind."""
+    rounds: Rounds = Window()
+    """The rounds in which it stands."""
+
+    def keep(self, updates: Updates, context: Context) -> Tensor:
+        """Filter: one boolean a row."""
+        raise NotImplementedError
+
+    def transform(self, updates: Updates, context: Context) -> Tensor:
+        """New rows, one for each old one."""
+        raise NotImplementedError
+
+    def aggregate(self, updates: Updates, context: Context) -> Tensor:
+        """One vector from all rows, in place of the closing mean."""
+        raise NotImplementedError
+
+    def adjust(self, aggregate: Tensor, updates: Updates, context: Context) -> Tensor:
+        """A new aggregate."""
+        raise NotImplementedError
+
+    def needs(self) -> tuple[int, str]:
+        """The fewest updates for which the rule is defined, and its condition in words."""
+        return 1, "n >= 1"
+
+    def survivors(self, count: int) -> int:
+        """The most rows that it passes on out of `count`."""
+        return count
+
+    def enforced_bound(self) -> float | None:
+        return None
+
+    def needs_bound(self) -> bool:
+        return False
+
+    def hooks(self) -> set[str]:
+        return {hook for hook in HOOKS if getattr(type(self), hook) is not getattr(Stage, hook)}
+
+    @property
+    def label(self) -> str:
+        return self.name or self.kind
+
+
+AnyStage = Annotated[Stage, DEFENSES]

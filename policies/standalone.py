@@ -1,0 +1,46 @@
+"""A defense chain applied to a matrix, outside any run."""
+
+from dataclasses import dataclass
+from secrets import randbits
+
+import torch
+from torch import Tensor
+
+from fedray.core.errors import InputError, under
+from fedray.core.layout import Layout
+from fedray.core.settings import Settings
+from fedray.core.updates import Updates
+from fedray.policies.chain import Chain, check_chain, name_stages
+from fedray.policies.stage import AnyStage, ServerView
+
+
+class Defense(Settings):
+    defense: list[AnyStage]
+
+
+@dataclass(frozen=True)
+class Defended:
+    aggregate: Tensor
+    """[d], of the updates' type."""
+    accepted: Tensor
+    """[n] booleans: false where a filter rejected the row or it was not finite."""
+    rejected_by: list[str | None]
+
+
+def defend_rows(rows: Tensor, settings: Defense, seed: int | None) -> Defended:
+    if rows.ndim != 2 or not rows.numel() or not rows.is_floating_point():
+        raise InputError(
+            f"updates must be an [n, d] tensor of floats, not {list(rows.shape)} of {rows.dtype}."
+        )
+    with under("defense"):
+        name_stages(settings.defense)
+        check_chain(settings.defense, len(rows), "the matrix")
+    wide = rows.detach().to(torch.promote_types(rows.dtype, torch.float32))
+    layout = Layout({"update": (rows.shape[1],)})
+    server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout)
+    finite = wide.isfinite().all(dim=1)
+    verdict = Chain(settings.defense).apply(Updates.fresh(wide), finite, server)
+    if verdict.aggregate is None:
+        raise InputError(f"there is no aggregate: {verdict.skipped}.")
+    accepted = verdict.accepted.to(rows.device)
+    return Defended(verdict.aggregate.to(rows.dtype), accepted, verdict.rejected_by)
