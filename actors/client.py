@@ -53,4 +53,9 @@ class ClientActor:
 
 
 def _matrix(results: list[Result]) -> Array:
+    """Uploads that were trained together already are the rows of one matrix, in order."""
+    whole = results[0].upload.base
+    together = all(result.upload.base is whole for result in results)
+    if isinstance(whole, np.ndarray) and together and whole.shape[:-1] == (len(results),):
+        return whole
     return np.stack([result.upload for result in results])

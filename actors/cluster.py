@@ -22,6 +22,17 @@ SAFE_ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",
 }
+# Each call costs less without Ray's own bookkeeping, and a small cohort's uploads come back
+# faster inside the reply than through the store.
+TUNING = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_timeline": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_free_objects_period_milliseconds": "0",
+    "RAY_max_direct_call_object_size": str(4 * 2**20),
+    "RAY_worker_niceness": "0",
+}
 LARGEST_STORE = 8 * 2**30
 # Ray adds some 62 characters to make socket paths, which may have 107.
 LONGEST_TEMP_DIR = 25
@@ -44,7 +55,8 @@ def ensure_running(machine: Machine | None = None) -> None:
     if running():
         return
     os.environ.update(SAFE_ENVIRONMENT)
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    for name, value in {"RAY_AUTH_TOKEN": secrets.token_hex(32), **TUNING}.items():
+        os.environ.setdefault(name, value)
     import ray
     from ray._private import node, ray_constants
 

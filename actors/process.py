@@ -3,14 +3,13 @@
 import ctypes
 import platform
 
-import torch
+from fedray.core.arithmetic import pin_arithmetic
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def tune_process(threads: int) -> None:
-    # The number of threads decides the order of sums, and so the bits.
-    torch.set_num_threads(threads)
+    pin_arithmetic(threads)
     if platform.libc_ver()[0] == "glibc":
         # Or every cohort's tensors go back to the system and are faulted in again.
         libc = ctypes.CDLL(None)

@@ -21,7 +21,7 @@ from workloads import RATE, TEST_ROWS, WORKLOADS
 import fedray
 
 # pfl's rounds, then fedray's: enough for over 5 s a side on two cores.
-ROUNDS = {"small": (200, 2000), "wide": (60, 120)}
+ROUNDS = {"small": (100, 600), "wide": (60, 120)}
 
 
 def write_scenario(name, folder):
@@ -93,7 +93,7 @@ def main():
         if name == "small":
             fedbuff = "protocol={kind: fedbuff, concurrency: 200, buffer: 20}"
             robust = "defense=[clip, median]"
-            sides["fedray, FedBuff"] = lambda: time_fedray(name, scenario, fedbuff, "rounds=8000")
+            sides["fedray, FedBuff"] = lambda: time_fedray(name, scenario, fedbuff, "rounds=1200")
             sides["fedray, clip + median"] = lambda: time_fedray(name, scenario, robust)
         turns = [{side: run() for side, run in sides.items()} for _ in range(options.repeats)]
 

@@ -3,7 +3,7 @@
 import inspect
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
@@ -57,7 +57,11 @@ def describe(name: str, block: type[BaseModel]) -> Item:
             default = "required"
         else:
             default = str(value) if isinstance(value, str | Window) else json.dumps(plain(value))
-        parameters.append(Parameter(key, default, " ".join((field.description or "").split())))
+        meaning = " ".join((field.description or "").split())
+        if get_origin(field.annotation) is Literal:
+            choices = ", ".join(f"`{choice}`" for choice in get_args(field.annotation))
+            meaning = f"One of {choices}. {meaning}".strip()
+        parameters.append(Parameter(key, default, meaning))
     return Item(name, inspect.cleandoc(block.__doc__ or ""), parameters)
 
 

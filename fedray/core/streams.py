@@ -3,16 +3,27 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.random.bit_generator import ISeedSequence
+
+
+class _Hashed(ISeedSequence):
+    """A hash needs no more mixing, and NumPy's would cost as much as a small client's step."""
+
+    def __init__(self, name: str) -> None:
+        self.digest = blake2b(name.encode()).digest()
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return np.frombuffer(self.digest, dtype=dtype, count=n_words)
 
 
 def stream(seed: int, purpose: str, *ids: int | str) -> np.random.Generator:
     """The stream for one purpose. Drawing from one never moves another."""
     name = "\0".join(map(str, (seed, purpose, *ids)))
-    entropy = int.from_bytes(blake2b(name.encode(), digest_size=16).digest())
-    return np.random.Generator(np.random.PCG64(entropy))
+    return np.random.Generator(np.random.PCG64(_Hashed(name)))  # type: ignore[arg-type]
 
 
 def normal_like(tensor: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:

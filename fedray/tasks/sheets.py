@@ -133,8 +133,8 @@ class SheetData(Data):
 
     def _tidy(self, table: pd.DataFrame, place: str) -> pd.DataFrame:
         table.columns = pd.Index([str(name).strip() for name in table.columns])
-        for position in (table.columns == "").nonzero()[0]:
-            cells = table.iloc[:, position].tolist()
+        for position, (name, column) in enumerate(table.items()):
+            cells = [] if name else column.tolist()
             row_numbers = all(map(str.isdigit, map(str, cells))) and len(set(cells)) == len(cells)
             if any(cells) and not row_numbers:
                 raise InputError(f"column {position + 1} has values, but no name in the header.")

@@ -5,6 +5,8 @@ A lesson's bits may depend on the shape of the stack, but on nothing in the othe
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from math import prod
 
 import numpy as np
 import torch
@@ -13,23 +15,30 @@ from torch import Tensor, nn
 from fedray.core.arrays import Array
 from fedray.core.layout import Layout
 from fedray.tasks.task import Task
-from fedray.training.lessons import Course, Lesson, Trained
+from fedray.training.dense import DenseStack, is_dense
+from fedray.training.lessons import Course, Lesson, Loss, Trained
 from fedray.training.optimizer import StackedOptimizer
 from fedray.training.stacking import StackedModel
 
 FIXED_WIDTH = 8
-WIDEST = 64
-STACKED_WEIGHTS = 2**19
+# A stack of one takes other kernels, with other rounding.
+NARROWEST = 2
+WIDEST = 128
+STACKED_WEIGHTS = 2**20
 
 
 class Cohorts:
     def __init__(self, model: nn.Module, task: Task, device: str) -> None:
         self.task, self.device = task, device
         self.layout = Layout.of(model)
-        sample, _ = task.batch(task.splits["train"], np.zeros(2, dtype=np.int64), device)
-        self.model = StackedModel(model.to(device), sample)
+        self.model: DenseStack | StackedModel
+        if dense := is_dense(model, task.input_shape):
+            self.model = DenseStack(model, prod(task.input_shape))
+        else:
+            sample, _ = task.batch(task.splits["train"], np.zeros(2, dtype=np.int64), device)
+            self.model = StackedModel(model.to(device), sample)
         # Only there do the bits not depend on the width, so that no slot need be wasted.
-        self.elastic = self.model.dense and device == "cpu" and torch.get_num_threads() == 1
+        self.elastic = dense and device == "cpu" and torch.get_num_threads() == 1
         widest = max(4, min(WIDEST, STACKED_WEIGHTS // self.layout.size))
         self.width = widest if self.elastic else FIXED_WIDTH
 
@@ -47,31 +56,32 @@ class Cohorts:
         self, lessons: list[Lesson], places: list[int], course: Course, trained: Trained
     ) -> None:
         active = len(lessons)
-        if not self.elastic:
-            dummy = replace(lessons[0], rows=lessons[0].rows[:0], optimizer=None, poison=None)
-            lessons = lessons + [dummy] * (self.width - active)
+        narrowest = NARROWEST if self.elastic else self.width
+        dummy = replace(lessons[0], rows=lessons[0].rows[:0], optimizer=None, poison=None)
+        lessons = lessons + [dummy] * (narrowest - active)
         steps = [lesson.steps(course) for lesson in lessons]
         rows, shares = self._plan(lessons, course)
         weights = self._stack(lessons)
         states = [lesson.optimizer for lesson in lessons]
         optimizer = StackedOptimizer(course.settings, self.layout, weights, states)
-        fused = self.model.dense and course.settings.plain_sgd
         totals = np.zeros(len(lessons))
+        width = len(lessons)
 
         for step in range(steps[0]):
-            width = active if self.elastic else self.width
+            if width > max(active, narrowest):
+                width = max(active, narrowest)
+                weights = [tensor[:width] for tensor in weights]
             share = shares[step, :width]
             inputs, labels = self._batch(lessons[:active], course, rows[step, :width], share)
-            leaves = [tensor[:width].detach().requires_grad_() for tensor in weights]
             masks = self._masks(lessons[:active], width, course.batch_size)
-            outputs = self.model(leaves, inputs, masks, course.settings.rate if fused else None)
-            losses = course.loss(outputs, labels).view(width, -1)
-            gradients = torch.autograd.grad(
-                losses, leaves, share, allow_unused=True, materialize_grads=not fused
-            )
-            if not fused:
+            objective = partial(_shares_of_loss, course.loss, labels, share)
+            if isinstance(self.model, DenseStack) and course.settings.plain_sgd:
+                rate = course.settings.rate
+                losses, _ = self.model.backward(weights, inputs, masks, objective, rate)
+            else:
+                losses, gradients = self.model.backward(weights, inputs, masks, objective)
                 optimizer.step(gradients)
-            totals[:width] += (losses.detach() * share).cpu().numpy().sum(axis=1)
+            totals[:width] += losses.cpu().numpy().sum(axis=1)
 
             # A lesson leaves with its last step; what its slot does afterwards is never read.
             done = [slot for slot in range(active) if steps[slot] == step + 1]
@@ -84,11 +94,10 @@ class Cohorts:
 
     def _plan(self, lessons: list[Lesson], course: Course) -> tuple[Array, Tensor]:
         """[step, slot, batch] row numbers, and each row's share of its batch's mean loss."""
-        rows = np.full((lessons[0].steps(course), len(lessons), course.batch_size), -1)
+        rows = np.full((len(lessons), lessons[0].steps(course) * course.batch_size), -1)
         for slot, lesson in enumerate(lessons):
-            if len(lesson.rows):
-                batches = lesson.batches(course)
-                rows[: len(batches), slot] = batches
+            lesson.shuffle_into(rows[slot], course)
+        rows = rows.reshape(len(lessons), -1, course.batch_size).swapaxes(0, 1).copy()
         real = rows >= 0
         shares = (real / np.maximum(real.sum(axis=2, keepdims=True), 1)).astype(np.float32)
         padded = np.where(real, rows, np.maximum(rows[:, :, :1], 0))
@@ -132,3 +141,7 @@ class Cohorts:
                 lesson.rng.random(dtype=np.float32, out=draws[slot])
             masks.append(torch.from_numpy(draws >= rate).to(self.device) / (1 - rate))
         return masks
+
+
+def _shares_of_loss(loss: Loss, labels: Tensor, shares: Tensor, outputs: Tensor) -> Tensor:
+    return loss(outputs, labels).view_as(shares) * shares

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor
@@ -24,7 +25,7 @@ class Course:
     longest: int
     """The most rows that any client could bring, so that padding never depends on who came."""
 
-    @property
+    @cached_property
     def batch_size(self) -> int:
         return min(self.settings.batch_size, self.longest)
 
@@ -42,13 +43,19 @@ class Lesson:
     def steps(self, course: Course) -> int:
         return course.settings.epochs * -(-len(self.rows) // course.batch_size)
 
-    def batches(self, course: Course) -> Array:
-        """[steps, batch size] row numbers, shuffled each epoch; -1 pads an epoch's last batch."""
-        epochs = course.settings.epochs
-        plan = np.full((epochs, self.steps(course) // epochs * course.batch_size), -1)
-        for epoch in range(epochs):
-            plan[epoch, : len(self.rows)] = self.rng.permutation(self.rows)
-        return plan.reshape(-1, course.batch_size)
+    def shuffle_into(self, plan: Array, course: Course) -> None:
+        """Write each epoch's rows, starting on a whole batch. The gaps keep what `plan` held."""
+        size, batch_size = len(self.rows), course.batch_size
+        stride = -(-size // batch_size) * batch_size
+        for epoch in range(course.settings.epochs):
+            rows = plan[epoch * stride : epoch * stride + size]
+            rows[:] = self.rows
+            self.rng.shuffle(rows)
+
+    def batches(self, course: Course) -> list[Array]:
+        plan = np.full(self.steps(course) * course.batch_size, -1)
+        self.shuffle_into(plan, course)
+        return [rows[rows >= 0] for rows in plan.reshape(-1, course.batch_size)]
 
 
 @dataclass

@@ -38,7 +38,7 @@ class OneByOne:
         parameters = list(trainable(self.model).values())
         stack_of_one = [parameter.detach()[None] for parameter in parameters]
         optimizer = StackedOptimizer(course.settings, self.layout, stack_of_one, [lesson.optimizer])
-        batches = [rows[rows >= 0] for rows in lesson.batches(course)]
+        batches = lesson.batches(course)
         if any(isinstance(layer, nn.BatchNorm1d) for layer in self.model.modules()):
             # One example has no variance.
             batches = [rows for rows in batches if len(rows) > 1]

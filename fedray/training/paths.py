@@ -11,6 +11,7 @@ from fedray.core.errors import InputError
 from fedray.core.layout import Layout, trainable
 from fedray.tasks.task import Task
 from fedray.training.cohort import Cohorts
+from fedray.training.dense import is_dense
 from fedray.training.one_by_one import OneByOne
 from fedray.training.settings import Train
 from fedray.training.stacking import StackedModel
@@ -45,6 +46,8 @@ def choose_path(model: nn.Module, task: Task, settings: Train) -> TrainingPath:
 
 
 def _obstacle(model: nn.Module, task: Task) -> str | None:
+    if is_dense(model, task.input_shape):
+        return None
     batch_norm = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
     if Layout.of(model).statistics or any(isinstance(m, batch_norm) for m in model.modules()):
         return "padding would corrupt BatchNorm's statistics"
@@ -56,7 +59,8 @@ def _obstacle(model: nn.Module, task: Task) -> str | None:
         with torch.random.fork_rng(devices=[]):
             stacked = StackedModel(deepcopy(model), inputs[:3])
         weights = [torch.stack([tensor, tensor]) for tensor in trainable(model).values()]
-        stacked(weights, inputs, [torch.ones(2, 3, *shape) for _, shape in stacked.dropouts])
+        masks = [torch.ones(2, 3, *shape) for _, shape in stacked.dropouts]
+        stacked.backward(weights, inputs, masks, objective=torch.square)
     except RuntimeError as error:
         return f"torch.vmap can't run it ({str(error).split('.')[0]})"
     return None

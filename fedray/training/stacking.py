@@ -1,6 +1,6 @@
-"""Running one plain model with many clients' weights at once."""
+"""Any plain model, run with many clients' weights at once through torch.vmap."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -8,22 +8,8 @@ from torch import Tensor, nn
 
 from fedray.core.layout import trainable
 
-# Layers without weights whose bits don't depend on where a value lies in its tensor.
-EXACT_LAYERS = (nn.ReLU, nn.LeakyReLU, nn.Dropout, nn.Flatten, nn.Identity)
-
-
-def is_dense(model: nn.Module) -> bool:
-    """Whether the model is a sequence of untied, trainable linear layers and exact ones."""
-    if type(model) is not nn.Sequential:
-        return False
-    linear = [layer for layer in model if type(layer) is nn.Linear]
-    return (
-        all(type(layer) in (nn.Linear, *EXACT_LAYERS) for layer in model)
-        and all(layer.bias is not None for layer in linear)
-        and not any(getattr(layer, "inplace", False) for layer in model)
-        and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in model.modules())
-        and len(trainable(model)) == 2 * len(linear)
-    )
+Objective = Callable[[Tensor], Tensor]
+"""From [clients x batch, ...] outputs to losses, whose sum is to be lowered."""
 
 
 class StackedModel:
@@ -32,7 +18,6 @@ class StackedModel:
     def __init__(self, model: nn.Module, sample: Tensor) -> None:
         self.model = model.train()
         self.names = list(trainable(model))
-        self.dense = is_dense(model)
         self.dropouts: list[tuple[float, torch.Size]] = []
         """The rate and one example's shape, for each time that the model applies dropout."""
         self._masks: Iterator[Tensor] | None = None
@@ -46,61 +31,18 @@ class StackedModel:
         if self._masks is None:
             self.dropouts.append((layer.p, output.shape[1:]))
             return output
-        return output * next(self._masks).view(output.shape)
+        return output * next(self._masks)
 
-    def __call__(
-        self,
-        weights: Sequence[Tensor],
-        inputs: Tensor,
-        masks: Sequence[Tensor],
-        descent_rate: float | None = None,
-    ) -> Tensor:
-        """Inputs and outputs are [clients x batch, ...]; weights and masks [clients, ...].
-
-        With a `descent_rate`, the backward pass of a dense model takes the SGD step itself.
-        """
-        clients = len(weights[0])
-        if not self.dense:
-            stacked = inputs.unflatten(0, (clients, -1))
-            outputs: Tensor = torch.vmap(self._one_client)(list(weights), stacked, list(masks))
-            return outputs.flatten(0, 1)
-
-        self._masks, remaining, values = iter(masks), iter(weights), inputs
-        assert isinstance(self.model, nn.Sequential)
-        for layer in self.model:
-            if not isinstance(layer, nn.Linear):
-                values = layer(values)
-                continue
-            stacked = values.reshape(clients, -1, layer.in_features)
-            linear: Any = StackedLinear.apply
-            result = linear(stacked, next(remaining), next(remaining), descent_rate)
-            values = result.view(*values.shape[:-1], layer.out_features)
-        return values
+    def backward(
+        self, weights: list[Tensor], inputs: Tensor, masks: list[Tensor], objective: Objective
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """Losses and gradients. Inputs are [clients x batch, ...], the rest [clients, ...]."""
+        leaves = [tensor.detach().requires_grad_() for tensor in weights]
+        stacked = inputs.unflatten(0, (len(weights[0]), -1))
+        losses = objective(torch.vmap(self._one_client)(leaves, stacked, masks).flatten(0, 1))
+        return losses.detach(), torch.autograd.grad(losses.sum(), leaves, materialize_grads=True)
 
     def _one_client(self, weights: list[Tensor], inputs: Tensor, masks: list[Tensor]) -> Any:
         self._masks = iter(masks)
         named = dict(zip(self.names, weights, strict=True))
         return torch.func.functional_call(self.model, named, (inputs,))
-
-
-class StackedLinear(torch.autograd.Function):
-    """Given a rate, the weights' gradient is added to them inside the matrix product."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, rate: float | None
-    ) -> Tensor:
-        ctx.operands = inputs.detach(), weight.detach(), bias.detach(), rate
-        return torch.bmm(inputs, weight.mT).add_(bias[:, None])
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weight, bias, rate = ctx.operands
-        gradient = gradients[0].contiguous()
-        below = torch.bmm(gradient, weight) if ctx.needs_input_grad[0] else None
-        if rate is None:
-            return below, torch.bmm(gradient.mT, inputs), gradient.sum(dim=1), None
-        step = gradient * -rate
-        weight.baddbmm_(step.mT, inputs)
-        bias.add_(step.sum(dim=1))
-        return below, None, None, None

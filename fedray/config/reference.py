@@ -1,0 +1,53 @@
+"""Prints docs/reference.md from the classes themselves: `make reference`."""
+
+from fedray.config.catalog import Item, describe, items, topics
+from fedray.engine import groups, scenario
+from fedray.engine.server_optimizer import Server
+from fedray.policies.schedule import Entry
+from fedray.training.settings import Train
+
+BLOCKS = {
+    "The top level": scenario.Scenario,
+    "clients": groups.Clients,
+    "clients.groups": groups.ClientGroup,
+    "A group's clients": groups.Members,
+    "train": Train,
+    "server": Server,
+    "attackers": groups.AttackerGroup,
+    "A schedule's entry": Entry,
+    "evaluate": scenario.Evaluate,
+    "checkpoint": scenario.Checkpoint,
+    "resources": scenario.Resources,
+}
+OPENING = """# Reference
+
+Every key and kind with its default. `make reference` writes this page from the code, and
+`fedray list TOPIC` prints the same."""
+
+
+def markdown() -> str:
+    parts = [OPENING, "## Blocks"]
+    parts += [_section(describe(name, block)) for name, block in BLOCKS.items()]
+    for topic in topics():
+        kinds = items(topic)
+        common = [p for p in kinds[0].parameters if all(p in kind.parameters for kind in kinds)]
+        parts.append(f"## {topic.capitalize()}")
+        if common:
+            parts.append(_section(Item(f"Keys of all {topic}", "", common)))
+        for kind in kinds:
+            own = [parameter for parameter in kind.parameters if parameter not in common]
+            parts.append(_section(Item(f"`{kind.name}`", kind.text, own)))
+    return "\n\n".join(parts)
+
+
+def _section(item: Item) -> str:
+    rows = [
+        f"| `{p.name}` | `{p.default}` | {p.meaning.replace('|', '&#124;')} |"
+        for p in item.parameters
+    ]
+    table = "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]) if rows else ""
+    return "\n\n".join(filter(None, [f"### {item.name}", item.text, table]))
+
+
+if __name__ == "__main__":
+    print(markdown())

@@ -1,0 +1,116 @@
+"""The real engine with its client half in this process, for tests that need no Ray."""
+
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fedray.config.document import locating
+from fedray.config.reading import read_document
+from fedray.engine.prepare import prepare
+from fedray.engine.scenario import Scenario
+from fedray.engine.simulation import Simulation
+from fedray.runs.checkpoint import pack, unpack
+
+ROOT = Path(__file__).parent.parent
+FEDRAY = [sys.executable, "-m", "fedray"]
+
+
+def tiny(**changes):
+    return {
+        "rounds": 4,
+        "data": "digits",
+        "model": {"hidden": [12]},
+        "clients": {"count": 12},
+        "protocol": {"kind": "sync", "per_round": 6},
+    } | changes
+
+
+def attackers(attack, clients=None, group=None, **entry):
+    schedule = [{"attack": attack, **entry}]
+    return [{"clients": clients or {"count": 3}, "schedule": schedule, **(group or {})}]
+
+
+def set_up(scenario, *changes):
+    document, label = read_document(scenario, changes)
+    with locating(document, label):
+        return prepare(Scenario.model_validate(document))
+
+
+class LocalWorkers:
+    """Deals the orders out over `actors` client halves, and keeps what they were asked."""
+
+    def __init__(self, actors=1):
+        self.actors = actors
+        self.log = []
+
+    def load(self, build):
+        self.sides = [build("cpu") for _ in range(self.actors)]
+
+    def work(self, orders, versions):
+        results = [None] * len(orders)
+        for index, side in enumerate(self.sides[: len(orders)]):
+            results[index :: self.actors] = side.work(orders[index :: self.actors], versions)
+        self.log += [(order, result) for order, result in zip(orders, results, strict=True)]
+        return results
+
+
+@dataclass
+class Outcome:
+    simulation: Simulation
+    rounds: pd.DataFrame
+    updates: pd.DataFrame
+    versions: list
+    """The one before round 1, then the one after each round."""
+
+    @property
+    def final(self):
+        return self.simulation.metrics
+
+    @property
+    def bits(self):
+        return b"".join(array.tobytes() for array in self.simulation.result().values())
+
+    def uploads(self, round_):
+        """What that round's clients computed, before any attack rewrote it, in arrival order."""
+        computed = defaultdict(list)
+        for order, result in self.simulation.workers.log:
+            computed[order.client].append(result.upload)
+        rows = self.updates.assign(nth=self.updates.groupby("client").cumcount())
+        return [computed[row.client][row.nth] for row in rows.itertuples() if row.round == round_]
+
+
+def simulate(scenario, *changes, actors=1, restart_every=None):
+    """With `restart_every`, only a checkpoint passes from one stretch of rounds to the next."""
+    setup = set_up(scenario, *changes)
+    simulation = Simulation(setup, LocalWorkers(actors))
+    rounds, updates, versions = [], [], [simulation.server.version]
+    while not simulation.over:
+        if restart_every and simulation.round and simulation.round % restart_every == 0:
+            state = unpack(pack(simulation.snapshot()))
+            simulation = Simulation(setup, LocalWorkers(actors))
+            simulation.restore(state)
+        record, arrived = simulation.play_round()
+        rounds.append(record)
+        updates += arrived
+        versions.append(simulation.server.version)
+    return Outcome(simulation, pd.DataFrame(rounds), pd.DataFrame(updates), versions)
+
+
+def shared(relative):
+    """A path from the FEDRAY_DATA folder; the test is skipped without it."""
+    root = os.environ.get("FEDRAY_DATA")
+    if not root or not (Path(root) / relative).exists():
+        pytest.skip(f"needs {relative} under FEDRAY_DATA")
+    return Path(root) / relative
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [*FEDRAY, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )

@@ -1,0 +1,187 @@
+import functools
+import gzip
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import set_up, shared, simulate, tiny
+
+import fedray
+from fedray.tasks.sources import Source
+
+
+def frame(count=60):
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "age": np.where(np.arange(count) % 9 == 4, np.nan, rng.integers(18, 80, count)),
+            "score": rng.normal(size=count).round(3),
+            "city": rng.choice(["Köln", "Oslo, N", "Rome"], count),
+            "y": np.tile(["no", "yes", "no"], count // 3),
+        }
+    )
+
+
+CLEAN = frame().to_csv(index=False)
+
+
+def load(content, name="t.csv", **options):
+    if content is not None:
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return set_up({"data": {"path": name, "label": "y", **options}}).task
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (frame().to_csv(index=False, sep=";"), {}),
+        (frame().to_csv(index=False, sep="\t"), {}),
+        (frame().to_csv(index=False, sep=";", decimal=","), {"decimal": ","}),
+        (frame().to_csv(index=False, na_rep="N/A", quoting=1), {}),
+        (frame().to_csv(), {}),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
+        (CLEAN.replace("\n", "\n\n,,,\n"), {}),
+        (CLEAN.replace("\n", ",\n"), {}),
+        ("Customers, 2026\n\n" + CLEAN, {}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (gzip.compress(CLEAN.encode()), {"name": "t.csv.gz"}),
+        (frame().to_parquet(), {"name": "t.parquet"}),
+    ],
+    ids=range(12),
+)
+def test_a_table_as_people_save_it_gives_the_clean_result(content, options):
+    assert load(content, **options).fingerprint == load(CLEAN).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        (frame().to_csv(index=False, sep=";", decimal=","), "line 2: .* set `decimal`"),
+        (CLEAN + "forty,1,Rome,no\n", "line 62: 'forty' is no plain number"),
+        (CLEAN + '"1,200",1,Rome,no\n', "line 62: '1,200' is no plain number"),
+        (CLEAN + "4,inf,Rome,no\n", "line 62: the column 'score' holds inf"),
+        (CLEAN + "4,1,Rome,\n", "line 62 has no label"),
+        (CLEAN + "4,1,Rome,No\n", "both 'No' and 'no'"),
+        (CLEAN + "Total: 60\n", "line 62 has 1 cells"),
+        (CLEAN + '4,1,"Rome,no\n4,1,Rome,no\n', "line 62: .* quotation marks"),
+        (CLEAN.replace("score", "age"), "two columns are named 'age'"),
+        (CLEAN.replace(",y", ",Y"), "Did you mean 'Y'"),
+        (CLEAN.replace("yes", "no"), "one value only"),
+        (CLEAN.encode("cp1252"), "not utf-8 text"),
+        (CLEAN.encode("utf-16"), "not utf-8 text"),
+        ("age,y\n", "no rows"),
+        ("", "no header"),
+        (None, "there is no file"),
+    ],
+    ids=range(16),
+)
+def test_a_table_that_cannot_be_trusted_names_the_cause(content, says):
+    with pytest.raises(fedray.InputError, match=says):
+        load(content)
+
+
+def test_encoders_know_training_rows_only():
+    Path("test.csv").write_text("x,c,y\n100,new,a\n,u,b\n")
+    task = load("x,c,y\n1,u,a\n3,v,b\n1,v,a\n3,u,b\n", test_path="test.csv")
+    inputs, labels = task.batch(task.splits["test"], np.arange(2))
+    assert inputs.tolist() == [[98, 0, 0], [0, 1, 0]]
+    assert labels.tolist() == [0, 1]
+
+
+def test_splits_are_disjoint_stratified_and_apart_from_the_seed():
+    table = frame(300).assign(age=np.arange(300)).to_csv(index=False)
+    shares = {"validation_fraction": 0.1, "public_fraction": 0.2, "trusted_fraction": 0.05}
+    task = load(table, **shares)
+    age = task.description["columns"][0]
+    ids = {
+        name: (split.inputs[:, 0] * age["scale"] + age["mean"]).round()
+        for name, split in task.splits.items()
+    }
+    assert [len(part) for part in ids.values()] == [60, 30, 60, 15, 135]
+    assert sorted(np.concatenate(list(ids.values()))) == list(range(300))
+    assert task.splits["test"].labels.sum() == 20
+    assert set_up(tiny(seed=1)).task.fingerprint == set_up(tiny(seed=2)).task.fingerprint
+
+
+def test_metrics_on_a_hand_worked_case():
+    outputs = torch.tensor([[1.0, 0], [1, 0], [1, 0], [0, 1], [1, 0], [torch.nan, 0]])
+    scores = load(CLEAN).score(outputs, torch.tensor([0, 0, 0, 1, 1, 0]))
+    assert (scores["accuracy"], scores["balanced_accuracy"]) == pytest.approx((4 / 6, 0.625))
+
+
+def classes_per_client(partition):
+    setup = set_up(tiny(clients={"count": 20, "partition": partition}))
+    assert sorted(setup.population.rows) == list(range(1438))
+    labels = setup.task.splits["train"].labels
+    return np.mean([len(set(labels[setup.population.rows_of(client)])) for client in range(20)])
+
+
+def test_partitions_skew_labels_as_they_should():
+    assert classes_per_client("iid") > 9.5
+    assert classes_per_client({"kind": "dirichlet", "alpha": 100}) > 9.5
+    assert classes_per_client({"kind": "dirichlet", "alpha": 0.05}) < 4
+    assert classes_per_client("shards") < 3
+
+
+def test_a_partition_by_column_makes_one_client_a_value():
+    Path("t.csv").write_text(CLEAN)
+    clients = {"partition": {"kind": "by", "column": "city"}}
+    setup = set_up({"data": {"path": "t.csv", "label": "y"}, "clients": clients})
+    cities = setup.task.splits["train"].inputs[:, -1]
+    assert [len(set(cities[setup.population.rows_of(client)])) for client in range(3)] == [1] * 3
+    assert setup.scenario.clients.count == 3
+
+
+def test_a_hub_set_goes_through_datasets(monkeypatch, tmp_path):
+    for name, value in {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}.items():
+        monkeypatch.setenv(name, value)
+    Path("set").mkdir()
+    frame()[:45].to_parquet("set/train.parquet")
+    frame()[45:].to_parquet("set/test.parquet")
+    from_hub = set_up({"data": {"hub": str(tmp_path / "set"), "label": "y"}}).task
+    from_files = load(None, "set/train.parquet", test_path="set/test.parquet")
+    assert from_hub.fingerprint == from_files.fingerprint
+
+
+def test_named_files_are_downloaded_once_or_asked_for(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("FEDRAY_DATA", str(tmp_path / "mine"))
+    Path("a.txt").write_text("rows")
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        source = Source("set", {"a.txt": f"{url}/a.txt"})
+        assert source.files()[0].read_text() == "rows"
+        with pytest.raises(fedray.InputError, match=r"(?s)mine/other.*b\.txt"):
+            Source("other", {"b.txt": f"{url}/b.txt"}).files()
+        server.shutdown()
+    assert source.files()[0].read_text() == "rows"
+
+
+@pytest.mark.parametrize(
+    ("kind", "folder", "train", "test", "rich", "columns"),
+    [
+        ("adult", "adult", 32_561, 16_281, 7_841 + 3_846, 14),
+        ("census", "census-income-kdd", 199_523, 99_762, 12_382 + 6_186, 40),
+    ],
+)
+def test_the_uci_files(kind, folder, train, test, rich, columns):
+    shared(folder)
+    task = set_up({"data": kind}).task
+    assert (len(task.splits["train"]), len(task.splits["test"])) == (train, test)
+    assert sum(split.labels.sum() for split in task.splits.values()) == rich
+    assert len(task.description["columns"]) == columns
+
+
+def test_on_adult_the_attack_breaks_the_mean_and_the_chain_holds():
+    shared("adult")
+    clean = simulate("examples/adult", "attackers=[]", "defense=[]").final
+    assert clean["accuracy"] >= 0.84
+    assert simulate("examples/adult", "defense=[]").final["balanced_accuracy"] <= 0.55
+    defended = simulate("examples/adult").final
+    assert defended["balanced_accuracy"] >= clean["balanced_accuracy"] - 0.03

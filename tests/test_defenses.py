@@ -1,0 +1,118 @@
+import json
+from dataclasses import fields
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from support import shared
+
+import fedray
+from fedray.core.updates import Updates
+from fedray.engine.server_optimizer import Server
+from fedray.policies.stage import Context, ServerView
+
+
+def reference(method):
+    content = json.loads(shared("../reference/aggregators.json").read_text())
+    cases = [case for case in content["cases"] if case["method"] == method]
+    assert cases
+    return [(case, content["inputs"][case["input"]]) for case in cases]
+
+
+def double(values):
+    return torch.tensor(values, dtype=torch.float64)
+
+
+@pytest.mark.parametrize(
+    "method", ["krum", "multi_krum", "median", "trimmed_mean", "centered_clipping"]
+)
+def test_reference_vectors(method):
+    for case, inputs in reference(method):
+        result = fedray.defend(double(inputs["vectors"]), [{"kind": method, **case["params"]}])
+        expected = case["expected"]
+        np.testing.assert_allclose(result.aggregate, expected["vector"], atol=case["atol"], rtol=0)
+        if "selected" in expected:
+            assert result.accepted.nonzero().flatten().tolist() == expected["selected"]
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "adagrad"])
+def test_reference_server_optimizers(optimizer):
+    for case, inputs in reference(f"fed{optimizer}"):
+        given = {key: value for key, value in case["params"].items() if key not in ("eta", "v0")}
+        server = Server(optimizer=optimizer, lr=case["params"]["eta"], **given)
+        model, state = double(inputs["initial"]), {}
+        for rows, expected in zip(inputs["rounds"], case["expected"]["vectors"], strict=True):
+            mean = np.average(rows, axis=0, weights=inputs["num_examples"])
+            change, state = server.step(double(mean), state)
+            model += change
+            np.testing.assert_allclose(model, expected, atol=case["atol"], rtol=0)
+
+
+def test_hand_worked_cases():
+    rows = double([[3, 4], [0.3, 0.4], [0, 0], [-6, 8]])
+    assert fedray.defend(rows, []).aggregate.tolist() == pytest.approx([-0.675, 3.1])
+    assert fedray.defend(rows, ["clip"]).aggregate.tolist() == pytest.approx([0.075, 0.5])
+    assert fedray.defend(rows, ["median"]).aggregate.tolist() == pytest.approx([0.15, 2.2])
+    # With two neighbours the scores are 10, 5, 13, 25 and far more.
+    line = double([[0], [1], [3], [6], [100]])
+    assert fedray.defend(line, ["krum"]).aggregate.tolist() == [1]
+    kept = fedray.defend(line, [{"kind": "multi_krum", "m": 3}])
+    assert kept.rejected_by == [None, None, None, "multi_krum", "multi_krum"]
+
+
+@given(st.integers(3, 12), st.integers(1, 40_000), st.integers(0, 99))
+def test_order_statistics_match_numpy_and_scipy(count, size, seed):
+    rows = np.random.default_rng(seed).standard_normal((count, size))
+    np.testing.assert_allclose(fedray.defend(rows, ["median"]).aggregate, np.median(rows, axis=0))
+    trimmed = fedray.defend(rows, [{"kind": "trimmed_mean", "f": 1}]).aggregate
+    np.testing.assert_allclose(trimmed, stats.trim_mean(rows, 1.01 / count), atol=1e-12)
+
+
+@pytest.mark.parametrize(("to", "left"), [("update", 0.25), ("sum", 0.0625), ("aggregate", 1.0)])
+def test_noise_has_the_stated_deviation(to, left):
+    chain = [{"kind": "clip", "bound": 3}, {"kind": "noise", "sigma": 0.5, "to": to}]
+    noise = fedray.defend(torch.zeros(16, 50_000), chain).aggregate
+    assert noise.std().item() == pytest.approx(1.5 * left, rel=0.02)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
+def test_defend_keeps_the_type_and_the_input(dtype):
+    rows = torch.arange(35.0).view(7, 5).to(dtype)
+    before = rows.clone()
+    assert fedray.defend(rows, ["multi_krum", "clip", "noise", "median"]).aggregate.dtype == dtype
+    assert torch.equal(rows, before)
+
+
+@pytest.mark.parametrize(
+    ("chain", "says"),
+    [
+        (["median", "clip"], "only their aggregate is left"),
+        (["median", "trimmed_mean"], "at most one aggregator"),
+        ([{"kind": "noise", "to": "sum"}, "median"], "only their aggregate is left"),
+        ([{"kind": "noise", "sigma": 1}], "no clip stands before it"),
+        ([{"kind": "clip", "rounds": "1-5"}, {"kind": "noise", "sigma": 1}], "in round 6"),
+        (["krum", "trimmed_mean"], "krum gives it 1"),
+        ([{"kind": "multi_krum", "m": 9}], "n >= m"),
+        ([{"kind": "clip", "name": "a"}, {"kind": "clip", "name": "a"}], "taken"),
+        (["krumm"], "Did you mean 'krum'"),
+    ],
+)
+def test_chains_that_cannot_work_are_refused(chain, says):
+    with pytest.raises(fedray.InputError, match=says):
+        fedray.defend(torch.ones(7, 3), chain)
+
+
+def test_aggregators_may_take_turns():
+    chain = [{"kind": "median", "rounds": "-5"}, {"kind": "trimmed_mean", "rounds": "6-"}]
+    assert fedray.defend(double([[1], [2], [4], [8], [9]]), chain).aggregate.tolist() == [4]
+
+
+def test_nothing_that_a_defense_is_handed_names_attackers():
+    handed = {field.name for kind in (Updates, Context, ServerView) for field in fields(kind)}
+    assert handed == {
+        *("rows", "clients", "staleness", "weights", "damping"),
+        *("name", "server", "state", "bound", "seed", "round", "layout", "model"),
+    }

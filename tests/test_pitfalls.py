@@ -1,0 +1,144 @@
+"""Faults that users of other simulators have reported. Those that need Ray are in test_actors."""
+
+import models  # noqa: F401
+import numpy as np
+import pytest
+import torch
+from support import attackers, set_up, simulate, tiny
+
+import fedray
+from fedray.actors.resources import Machine, fit
+from fedray.engine.scenario import Resources
+from fedray.policies.attack import Attack
+
+
+class Broken(Attack):
+    kind: str = "test_broken"
+    value: str = "nan"
+
+    def rewrite(self, update, view):
+        return torch.cat([update[:-1], torch.tensor([float(self.value)])])
+
+
+@pytest.mark.parametrize(
+    "change", ["server.optimizer=adam", "defense=[{kind: noise, std: 0.3}]", "protocol=fedbuff"]
+)
+def test_batch_norm_statistics_stay_sound(change):
+    outcome = simulate(tiny(rounds=12, model={"norm": "batch"}), change)
+    tensors = outcome.simulation.result()
+    assert all(np.isfinite(tensor).all() for tensor in tensors.values())
+    assert (tensors["1.running_var"] >= 0).all()
+    assert tensors["1.num_batches_tracked"].dtype == np.int64
+
+
+def test_batch_norm_statistics_are_the_accepted_clients_mean():
+    chain = ["multi_krum", {"kind": "clip", "bound": 0.01}, "noise"]
+    scenario = tiny(rounds=1, model={"norm": "batch"}, defense=chain)
+    outcome = simulate(scenario, "server={optimizer: adam, weights: equal}")
+    statistics = np.array(outcome.uploads(1))[outcome.updates.accepted, -256:]
+    np.testing.assert_allclose(outcome.versions[1][-256:], statistics.mean(axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("defense", ["clip", "centered_clipping", "krum"])
+def test_zero_updates_divide_by_nothing(defense):
+    matched = attackers({"kind": "gaussian", "match_norm": True})
+    outcome = simulate(tiny(train={"lr": 0}, defense=[defense], attackers=matched))
+    assert outcome.simulation.diverged is None
+    np.testing.assert_array_equal(outcome.versions[-1], outcome.versions[0])
+
+
+@pytest.mark.parametrize("value", ["nan", "inf"])
+@pytest.mark.parametrize("protocol", ["sync", "fedbuff", "fedasync"])
+def test_a_non_finite_upload_is_rejected_and_the_run_goes_on(protocol, value):
+    broken = attackers({"kind": "test_broken", "value": value})
+    outcome = simulate(tiny(rounds=15, protocol=protocol, attackers=broken))
+    updates = outcome.updates
+    assert len(outcome.rounds) == 15 and np.isfinite(outcome.versions[-1]).all()
+    assert updates.attack.notna().any()
+    assert ((updates.rejected_by == "non_finite") == updates.attack.notna()).all()
+
+
+@pytest.mark.parametrize("protocol", ["sync", "fedbuff", "fedasync"])
+def test_only_non_finite_uploads_end_the_run_with_the_last_good_model(protocol):
+    broken = attackers("test_broken", {"fraction": 1}, rounds="3-")
+    outcome = simulate(tiny(rounds=500, protocol=protocol, attackers=broken))
+    assert outcome.simulation.diverged == "every update is non-finite"
+    assert np.isfinite(outcome.versions[-1]).all() and len(outcome.rounds) < 500
+
+
+def test_a_model_that_would_overflow_ends_the_run():
+    outcome = simulate(tiny(server={"lr": 1e38}, train={"lr": 100}))
+    assert outcome.simulation.diverged == "the model would no longer be finite"
+    assert np.isfinite(outcome.versions[-1]).all()
+
+
+def test_krum_with_too_few_updates_is_refused():
+    with pytest.raises(fedray.InputError, match=r"n >= 2f\+3"):
+        set_up(tiny(protocol={"per_round": 3}, defense=[{"kind": "krum", "f": 5}]))
+
+
+def test_dropouts_never_weaken_a_rule_in_silence():
+    scenario = tiny(rounds=12, clients={"count": 12, "drop_rate": 0.25}, defense=["krum"])
+    outcome = simulate(scenario)
+    short = outcome.rounds.updates < 5
+    assert short.any() and not short.all()
+    assert outcome.rounds.skipped[short].str.contains(r"krum needs n >= 2f\+3").all()
+    for round_, skipped in enumerate(short, start=1):
+        assert (outcome.versions[round_] is outcome.versions[round_ - 1]) == skipped
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_tiny_updates_beside_a_huge_one(seed):
+    rows = 1e-5 * (1 + 0.1 * torch.randn(9, 500, generator=torch.Generator().manual_seed(seed)))
+    rows[2] *= -1
+    rows[6] = 1e30
+    result = fedray.defend(rows, [{"kind": "multi_krum", "f": 2}])
+    assert (~result.accepted).nonzero().flatten().tolist() == [2, 6]
+    clipped = fedray.defend(rows[6:7], ["clip"]).aggregate
+    assert clipped.norm().item() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("count", [2, 700, 1438])
+def test_dirichlet_with_tiny_alpha(count):
+    clients = {"count": count, "partition": {"kind": "dirichlet", "alpha": 1e-4}}
+    population = set_up(tiny(clients=clients, protocol="sync")).population
+    assert sorted(population.rows) == list(range(1438))
+    assert population.sizes.min() >= 1
+
+
+def test_old_versions_and_results_are_freed():
+    protocol = {"kind": "fedasync", "concurrency": 5}
+    outcome = simulate(tiny(rounds=500, protocol=protocol, evaluate={"every": 500}))
+    fleet = outcome.simulation.fleet
+    assert len(fleet.versions) <= 5 and len(fleet.computed) <= 5
+
+
+@pytest.mark.parametrize(
+    "asked", [{"actors": 5}, {"threads_per_actor": 8}, {"actors": 3, "gpus_per_actor": 0.4}]
+)
+def test_more_resources_than_exist_are_refused(asked):
+    with pytest.raises(fedray.InputError, match=r"has 4 core\(s\) and 1 GPU"):
+        fit(Resources(**asked), Machine(cores=4, gpus=1), jobs_at_once=10)
+
+
+def test_resources_default_to_what_is_there():
+    fit(resources := Resources(), Machine(cores=6, gpus=2), jobs_at_once=10)
+    assert (resources.actors, resources.gpus_per_actor) == (6, 0.3333)
+
+
+def test_a_buffer_larger_than_the_concurrency_runs():
+    protocol = {"kind": "fedbuff", "concurrency": 1, "buffer": 30}
+    assert simulate(tiny(rounds=2, protocol=protocol)).rounds.updates.tolist() == [30, 30]
+
+
+@pytest.mark.parametrize("change", ["protocol.concurrency=13", "clients.drop_rate=1"])
+def test_a_run_with_no_client_to_ask_is_refused(change):
+    with pytest.raises(fedray.InputError, match=change.split("=")[0]):
+        set_up(tiny(protocol="fedbuff"), change)
+
+
+def test_tied_bfloat16_weights_travel_once_and_learn():
+    outcome = simulate(tiny(model="test_tied", rounds=10, train={"lr": 0.3}))
+    assert outcome.rounds.bytes_up[0] == 6 * 4 * (64 * 64 + 650)
+    assert list(outcome.simulation.result()) == ["0.weight", "3.weight", "3.bias"]
+    assert outcome.final["accuracy"] > 0.7

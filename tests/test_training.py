@@ -1,0 +1,161 @@
+import os
+import subprocess
+import sys
+from copy import deepcopy
+
+import models  # noqa: F401
+import numpy as np
+import pytest
+import torch
+from support import ROOT, set_up, simulate, tiny
+
+import fedray
+from fedray.core.layout import flatten
+from fedray.core.streams import stream
+from fedray.training.cohort import Cohorts
+from fedray.training.lessons import Course, Lesson
+from fedray.training.one_by_one import OneByOne
+from fedray.training.settings import Train
+
+SIZES = [1, 5, 16, 17, 33, 40, 7, 16, 50, 3, 21]
+SETTINGS = [
+    Train(lr=0.1, batch_size=16),
+    Train(lr=0.05, batch_size=7, epochs=2, momentum=0.9, weight_decay=0.01),
+    Train(lr=0.1, batch_size=16, epochs=3, prox_mu=0.5),
+    Train(optimizer="adam", batch_size=16, weight_decay=0.01),
+    Train(optimizer="adamw", batch_size=8, epochs=2, weight_decay=0.1),
+]
+
+
+def bench(model, settings):
+    setup = set_up(tiny(model=model))
+    task = setup.task
+    network = setup.scenario.model.create(task, stream(0, "model"))
+    return task, network, Course(settings, task.splits["train"], task.loss, max(SIZES))
+
+
+def lessons(network, places=None):
+    """Ragged clients who start from different weights."""
+    start = flatten(network).numpy()
+    return [
+        Lesson(start * np.float32(1 + i / 50), np.arange(SIZES[i]) + 60 * i, stream(0, "job", i))
+        for i in places or range(len(SIZES))
+    ]
+
+
+def with_torch_optim(network, task, lesson, course):
+    network, settings = deepcopy(network), course.settings
+    torch.nn.utils.vector_to_parameters(torch.tensor(lesson.weights), network.parameters())
+    options = {"lr": settings.rate, "weight_decay": settings.weight_decay}
+    if settings.optimizer == "sgd":
+        optimizer = torch.optim.SGD(network.parameters(), momentum=settings.momentum, **options)
+    else:
+        kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[settings.optimizer]
+        optimizer = kind(network.parameters(), **options)
+    for rows in lesson.batches(course):
+        inputs, labels = task.batch(course.examples, rows)
+        drift = torch.nn.utils.parameters_to_vector(network.parameters())
+        drift = drift - torch.tensor(lesson.weights)
+        loss = torch.nn.functional.cross_entropy(network(inputs), labels)
+        optimizer.zero_grad()
+        (loss + (settings.prox_mu or 0) / 2 * drift.square().sum()).backward()
+        optimizer.step()
+    return flatten(network).numpy()
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+@pytest.mark.parametrize("model", [{"hidden": [13, 9]}, {"hidden": []}, "test_tied"])
+def test_both_paths_agree_with_torch_optim(model, settings):
+    task, network, course = bench(model, settings)
+    expected = [with_torch_optim(network, task, lesson, course) for lesson in lessons(network)]
+    single = OneByOne(deepcopy(network), task, "cpu").train(lessons(network), course)
+    stacked = Cohorts(deepcopy(network), task, "cpu").train(lessons(network), course)
+    np.testing.assert_allclose(single.weights, expected, atol=2e-5)
+    np.testing.assert_allclose(stacked.weights, expected, atol=2e-5)
+    np.testing.assert_allclose(stacked.losses, single.losses, rtol=1e-4)
+
+
+@pytest.mark.parametrize("protocol", ["sync", "fedbuff", "fedasync"])
+def test_whole_runs_agree_on_both_paths(protocol):
+    scenario = tiny(protocol=protocol, clients={"count": 12, "partition": "dirichlet"})
+    stacked, single = simulate(scenario), simulate(scenario, "train.path=one_by_one")
+    np.testing.assert_allclose(stacked.versions[-1], single.versions[-1], atol=1e-5)
+    assert not np.allclose(stacked.versions[-1], stacked.versions[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("settings", [SETTINGS[0], SETTINGS[1], SETTINGS[4]])
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"hidden": [13, 1, 9]},
+        {"hidden": [7, 5], "dropout": 0.3},
+        {"hidden": [7, 5], "norm": "layer"},
+        {},
+        "test_cnn",
+    ],
+)
+def test_bits_depend_on_neither_mates_nor_slot(model, settings):
+    task, network, course = bench(model, settings)
+    cohorts = Cohorts(deepcopy(network), task, "cpu")
+    together = cohorts.train(lessons(network), course)
+    for places in ([3], [0], [10, 9, 8], [7, 2, 4, 1, 5, 6, 3]):
+        apart = cohorts.train(lessons(network, places), course)
+        assert apart.weights.tobytes() == together.weights[places].tobytes()
+        assert apart.losses == [together.losses[place] for place in places]
+
+
+def test_bits_depend_on_neither_mates_nor_slot_with_avx2():
+    forced = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+    test = f"{__file__}::test_bits_depend_on_neither_mates_nor_slot"
+    environment = os.environ | forced | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", test], env=environment, cwd=ROOT, capture_output=True
+    )
+    assert done.returncode == 0, done.stdout.decode()
+
+
+def test_stacked_dropout_is_inverted_dropout_with_the_jobs_own_masks():
+    task, network, course = bench({"hidden": [9], "dropout": 0.25}, Train(lr=0.5, batch_size=16))
+    [trained] = Cohorts(deepcopy(network), task, "cpu").train(lessons(network, [2]), course).weights
+
+    [lesson] = lessons(network, [2])
+    torch.nn.utils.vector_to_parameters(torch.tensor(lesson.weights), network.parameters())
+    inputs, labels = task.batch(course.examples, lesson.batches(course)[0])
+    kept = torch.from_numpy(lesson.rng.random((16, 9), dtype=np.float32) >= 0.25)
+    outputs = network[3](network[0](inputs).relu() * kept / 0.75)
+    torch.nn.functional.cross_entropy(outputs, labels).backward()
+    gradient = torch.cat([tensor.grad.flatten() for tensor in network.parameters()]).numpy()
+    np.testing.assert_allclose(trained, lesson.weights - 0.5 * gradient, atol=1e-6)
+
+
+@pytest.mark.parametrize("path", [OneByOne, Cohorts])
+def test_a_kept_optimizer_makes_two_jobs_one(path):
+    settings = Train(optimizer="adam", lr=0.01, batch_size=64, keep_optimizer=True)
+    task, network, course = bench({"hidden": [9]}, settings)
+    trainer = path(deepcopy(network), task, "cpu")
+    first = trainer.train(lessons(network, [4]), course)
+    [lesson] = lessons(network, [4])
+    second = Lesson(first.weights[0], lesson.rows, lesson.rng, first.optimizers[0])
+    twice = Course(settings.model_copy(update={"epochs": 2}), course.examples, task.loss, 50)
+    expected = with_torch_optim(network, task, lessons(network, [4])[0], twice)
+    np.testing.assert_allclose(trainer.train([second], course).weights[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "says"),
+    [
+        ({"dropout": 0.5}, "in stacked cohorts"),
+        ("test_cnn", "in stacked cohorts"),
+        ({"norm": "batch"}, "one by one, because padding would corrupt BatchNorm"),
+        ("test_lstm", "one by one, because recurrent"),
+        ("test_noisy", "one by one, because torch.vmap can't run it"),
+        ({"hidden": [1100, 1100]}, "one by one, because stacking gains nothing"),
+    ],
+)
+def test_check_names_the_path(model, says):
+    assert says in fedray.check(tiny(model=model))
+
+
+def test_forcing_a_stack_that_cannot_work_is_refused():
+    with pytest.raises(fedray.InputError, match="can't be stacked"):
+        set_up(tiny(model={"norm": "batch"}, train={"path": "stacked"}))
