@@ -1,13 +1,14 @@
 """The driver's part in a run: ask the server for progress, store it, show it."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import ray
 
-from fedray.actors.team import Shape, Team
+from fedray.actors.team import BENCH, Shape, Team
 from fedray.core.errors import RunError
-from fedray.engine.scenario import Resources
 from fedray.runs.checkpoint import Packed
 from fedray.runs.progress import Progress
 from fedray.runs.writer import RunWriter
@@ -15,41 +16,61 @@ from fedray.runs.writer import RunWriter
 Watcher = Callable[[Progress], None]
 
 
-def shape_of(resources: Resources) -> Shape:
-    return Shape(resources.actors or 1, resources.gpus_per_actor or 0, resources.threads_per_actor)
-
-
 def drive(
-    team: Team,
     writer: RunWriter,
     checkpoint: Packed | None,
     watchers: Sequence[Watcher] = (),
+    *,
+    actors: int | None = None,
     pause_after: int | None = None,
+    stop: threading.Event | None = None,
 ) -> None:
-    """After an exception the folder can be resumed, and the team is dismissed."""
+    """Returns when the run ends or pauses. After an exception its folder can be resumed."""
+    resources = writer.setup.scenario.resources
+    shape = Shape(resources.gpus_per_actor or 0, resources.threads_per_actor)
+    team: Team | None = None
     try:
-        team.describe()
-        ray.get(team.server.begin.remote(writer.setup, team.clients, checkpoint))
+        team = _ready_team(shape, actors or resources.actors or 1)
+        _await(team.server.begin.remote(writer.setup, team.clients, checkpoint), stop)
         coming = team.server.advance.remote(pause_after)
-        while True:
+        while not writer.complete and writer.summary["rounds"] != pause_after:
             # One call is always queued, so the server never waits for the disk.
             current, coming = coming, team.server.advance.remote(pause_after)
-            progress = ray.get(current)
-            if progress is None:
-                return
+            progress = _await(current, stop)
             writer.record(progress)
             for watch in watchers:
                 watch(progress)
     except BaseException as error:
         stopped = not isinstance(error, Exception)
-        reason = None if stopped else _reason(error)
         if not writer.complete:
             with suppress(OSError):
-                writer.close("interrupted" if stopped else "failed", reason)
-        team.dismiss()
+                writer.close(*(("interrupted", None) if stopped else ("failed", _reason(error))))
+        if team:
+            team.dismiss()
         if isinstance(error, ray.exceptions.RayError | OSError):
             raise RunError(f"{error}\nThe run in {writer.folder} can be resumed.") from None
         raise
+    BENCH.release(team)
+
+
+def _ready_team(shape: Shape, actors: int) -> Team:
+    team = BENCH.hire(shape, actors)
+    try:
+        team.describe()
+    except BaseException as error:
+        team.dismiss()
+        if not isinstance(error, ray.exceptions.RayActorError):
+            raise
+        # An idle actor may have died since its last run.
+        team = BENCH.hire(shape, actors)
+    return team
+
+
+def _await(call: Any, stop: threading.Event | None) -> Any:
+    while not (stop and stop.is_set()):
+        if stop is None or ray.wait([call], timeout=0.5)[0]:
+            return ray.get(call)
+    raise KeyboardInterrupt
 
 
 def _reason(error: BaseException) -> str:

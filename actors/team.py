@@ -1,7 +1,8 @@
-"""A parameter server with its client actors, kept warm from one run to the next."""
+"""A parameter server with its client actors. Actors stay warm from one run to the next."""
 
+import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
@@ -13,26 +14,18 @@ START_SECONDS = 180
 RETRIES = 3
 
 
-@dataclass(frozen=True)
-class Shape:
-    actors: int
-    gpus_per_actor: float
+class Shape(NamedTuple):
+    """What one client actor reserves."""
+
+    gpus: float
     threads: int
 
 
+@dataclass(frozen=True)
 class Team:
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
-        self.job = ray.get_runtime_context().get_job_id(), ray.get_runtime_context().get_node_id()
-        # The server mostly waits while the clients work, so it reserves no core.
-        self.server: Any = ray.remote(num_cpus=0)(ParameterServer).remote(shape.threads)
-        client = ray.remote(
-            num_cpus=shape.threads,
-            num_gpus=shape.gpus_per_actor,
-            max_restarts=-1,
-            max_task_retries=RETRIES,
-        )(ClientActor)
-        self.clients: list[Any] = [client.remote(shape.threads) for _ in range(shape.actors)]
+    shape: Shape
+    server: Any
+    clients: list[Any]
 
     def describe(self) -> list[dict[str, Any]]:
         """Waits until every actor answers; the server comes first."""
@@ -45,38 +38,57 @@ class Team:
                 f"the actors did not start within {START_SECONDS} s; Ray has {free} free."
             ) from error
 
-    def usable(self) -> bool:
-        context = ray.get_runtime_context()
-        if self.job != (context.get_job_id(), context.get_node_id()):
-            return False
-        try:
-            self.describe()
-        except ray.exceptions.RayError:
-            self.dismiss()
-            return False
-        return True
-
     def dismiss(self) -> None:
         for actor in (self.server, *self.clients):
             ray.kill(actor)
 
 
-_idle: list[Team] = []
+class Bench:
+    """The idle actors, all of one shape."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.session: tuple[str, str] | None = None
+        self.shape: Shape | None = None
+        self.servers: list[Any] = []
+        self.clients: list[Any] = []
+
+    def hire(self, shape: Shape, actors: int) -> Team:
+        with self.lock:
+            self._clear_unless(shape)
+            server = self.servers.pop() if self.servers else _new_server(shape)
+            clients = [
+                self.clients.pop() if self.clients else _new_client(shape) for _ in range(actors)
+            ]
+        return Team(shape, server, clients)
+
+    def release(self, team: Team) -> None:
+        with self.lock:
+            self._clear_unless(team.shape)
+            self.servers.append(team.server)
+            self.clients += team.clients
+
+    def _clear_unless(self, shape: Shape) -> None:
+        context = ray.get_runtime_context()
+        session = context.get_job_id(), context.get_node_id()
+        if (session, shape) == (self.session, self.shape):
+            return
+        if session == self.session:
+            for actor in (*self.servers, *self.clients):
+                ray.kill(actor)
+        self.session, self.shape, self.servers, self.clients = session, shape, [], []
 
 
-def hire(shape: Shape, count: int = 1) -> list[Team]:
-    """Idle teams of that shape are reused. The others are let go, to free their cores."""
-    teams: list[Team] = []
-    while _idle:
-        team = _idle.pop()
-        if not team.usable():
-            continue
-        if team.shape == shape and len(teams) < count:
-            teams.append(team)
-        else:
-            team.dismiss()
-    return teams + [Team(shape) for _ in range(count - len(teams))]
+def _new_server(shape: Shape) -> Any:
+    # It mostly waits while the clients work, so it reserves no core.
+    return ray.remote(num_cpus=0)(ParameterServer).remote(shape.threads)
 
 
-def release(team: Team) -> None:
-    _idle.append(team)
+def _new_client(shape: Shape) -> Any:
+    actor = ray.remote(
+        num_cpus=shape.threads, num_gpus=shape.gpus, max_restarts=-1, max_task_retries=RETRIES
+    )
+    return actor(ClientActor).remote(shape.threads)
+
+
+BENCH = Bench()

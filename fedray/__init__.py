@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from fedray.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from fedray.api import check, defend, load, resume, run
+    from fedray.api import check, defend, load, report, resume, run, sweep
 
-__all__ = ["InputError", "RunError", "check", "defend", "load", "resume", "run"]
+__all__ = ["InputError", "RunError", "check", "defend", "load", "report", "resume", "run", "sweep"]
 
 
 def __getattr__(name: str) -> Any:

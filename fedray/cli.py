@@ -5,11 +5,15 @@ import signal
 import sys
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import fedray
+
+if TYPE_CHECKING:
+    from fedray.runs.reader import Run
+    from fedray.studies.study import Study
 
 app = typer.Typer(
     help="Simulate asynchronous federated learning under attack.",
@@ -22,7 +26,7 @@ app = typer.Typer(
 ScenarioName = Annotated[
     str, typer.Argument(metavar="SCENARIO", help="A YAML file or a bundled name, as `quickstart`.")
 ]
-Stored = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")]
+Stored = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run or a study.")]
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A new or empty folder. Default: runs/NAME.")
 ]
@@ -40,20 +44,49 @@ def run(
     scenario: ScenarioName, out: Out = None, changes: Changes = None, metrics_port: Port = None
 ) -> None:
     """Run a scenario."""
-    from fedray.monitor.summary import summarise
-
-    result = fedray.run(
-        scenario, out, changes=changes or [], metrics_port=metrics_port, progress=True
+    _conclude(
+        fedray.run(scenario, out, changes=changes or [], metrics_port=metrics_port, progress=True)
     )
-    print(summarise(result))
+
+
+@app.command()
+def sweep(
+    study: ScenarioName,
+    out: Out = None,
+    changes: Changes = None,
+    share: Annotated[bool, typer.Option(help="Compute rounds that cells share once.")] = True,
+    metrics_port: Port = None,
+) -> None:
+    """Run every cell of a scenario's `sweep`."""
+    _conclude(
+        fedray.sweep(
+            study, out, changes=changes or [], share=share, metrics_port=metrics_port, progress=True
+        )
+    )
 
 
 @app.command()
 def resume(folder: Stored, metrics_port: Port = None) -> None:
-    """Continue from the last checkpoint."""
-    from fedray.monitor.summary import summarise
+    """Continue a run or a study from its checkpoints."""
+    _conclude(fedray.resume(folder, metrics_port=metrics_port, progress=True))
 
-    print(summarise(fedray.resume(folder, metrics_port=metrics_port, progress=True)))
+
+def _conclude(stored: "Run | Study") -> None:
+    from fedray.monitor.summary import summarise
+    from fedray.runs.reader import Run
+    from fedray.studies.overview import summarise_study
+
+    print(summarise(stored) if isinstance(stored, Run) else summarise_study(stored))
+    if not stored.complete:
+        raise fedray.RunError(
+            "some cells failed: see their error.txt. `fedray resume` retries them."
+        )
+
+
+@app.command()
+def report(folder: Stored) -> None:
+    """Write DIR/report.html, and its figures and tables into DIR/report."""
+    print(fedray.report(folder))
 
 
 @app.command()

@@ -10,19 +10,26 @@ from fedray.actors import cluster
 from fedray.actors.resources import fit
 from fedray.config.document import Block, locating
 from fedray.config.reading import Source, read_document
+from fedray.core.errors import InputError, under
 from fedray.engine.prepare import Loader, load_task, prepare
-from fedray.engine.scenario import Scenario
+from fedray.engine.scenario import Resources, Scenario
 from fedray.engine.setup import Setup
 from fedray.monitor.display import display
 from fedray.monitor.exporter import Exporter
-from fedray.runs import files
+from fedray.runs.reader import stored_model
 from fedray.runs.writer import RunWriter
 
 
-def set_up(document: Block, label: str, load: Loader = load_task) -> Setup:
+def set_up(document: Block, label: str, load: Loader = load_task, side_by_side: int = 1) -> Setup:
     with locating(document, label):
-        setup = prepare(Scenario.model_validate(document), load)
-        fit(setup.scenario.resources, cluster.available(), setup.scenario.protocol.at_once)
+        if document.pop("sweep", None) is not None:
+            message = "this is a study: use `fedray sweep`, or --set sweep=null for a single run."
+            raise InputError(message, ("sweep",))
+        scenario = Scenario.model_validate(document)
+        with under("init"):
+            initial = None if scenario.init is None else stored_model(Path(scenario.init))
+        setup = prepare(scenario, load, initial)
+        fit(scenario.resources, cluster.available(), scenario.protocol.at_once * side_by_side)
     return setup
 
 
@@ -30,14 +37,13 @@ def set_up_source(source: Source, changes: Sequence[str] = ()) -> Setup:
     return set_up(*read_document(source, changes))
 
 
-def set_up_stored(folder: Path, load: Loader = load_task) -> Setup:
+def set_up_again(stored: Block, label: str, load: Loader = load_task) -> Setup:
     """The number of actors does not touch the result, so a smaller machine uses fewer."""
-    document, label = read_document(folder / files.SCENARIO)
-    with locating(document, label):
-        resources = Scenario.model_validate(document).resources
+    with locating(stored, label):
+        resources = Resources.model_validate(stored.get("resources", {}))
     if resources.actors and resources.actors > cluster.available().room(resources):
-        document["resources"]["actors"] = None
-    return set_up(document, label, load)
+        stored["resources"]["actors"] = None
+    return set_up(stored, label, load)
 
 
 def slug(name: str) -> str:
@@ -59,8 +65,6 @@ def execute(writer: RunWriter, exporter: Exporter | None, show: bool) -> None:
             watchers.append(stack.enter_context(display(scenario.rounds, done)))
         cluster.ensure_running()
         # Ray may be imported only now, with its safe settings in place.
-        from fedray.actors import driver, team
+        from fedray.actors.driver import drive
 
-        [hired] = team.hire(driver.shape_of(scenario.resources))
-        driver.drive(hired, writer, checkpoint, watchers)
-        team.release(hired)
+        drive(writer, checkpoint, watchers)

@@ -224,8 +224,8 @@ def test_actors_share_gpus_by_fractions():
     script = """
 from fedray.actors import cluster, resources
 cluster.ensure_running(resources.Machine(cores=3, gpus=2))
-from fedray.actors.team import Shape, Team
-print(sorted(gpu for actor in Team(Shape(3, 0.5, 1)).describe()[1:] for gpu in actor["gpus"]))
+from fedray.actors.team import BENCH, Shape
+print(sorted(gpu for actor in BENCH.hire(Shape(0.5, 1), 3).describe()[1:] for gpu in actor["gpus"]))
 """
     environment = {key: value for key, value in os.environ.items() if "CUDA" not in key}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)

@@ -43,6 +43,7 @@ def load(content, name="t.csv", **options):
         (frame().to_csv(index=False, sep=";", decimal=","), {"decimal": ","}),
         (frame().to_csv(index=False, na_rep="N/A", quoting=1), {}),
         (frame().to_csv(), {}),
+        (frame().iloc[:, ::-1].to_csv(index=False), {}),
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
         (CLEAN.replace("\n", "\n\n,,,\n"), {}),
         (CLEAN.replace("\n", ",\n"), {}),
@@ -51,7 +52,7 @@ def load(content, name="t.csv", **options):
         (gzip.compress(CLEAN.encode()), {"name": "t.csv.gz"}),
         (frame().to_parquet(), {"name": "t.parquet"}),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_table_as_people_save_it_gives_the_clean_result(content, options):
     assert load(content, **options).fingerprint == load(CLEAN).fingerprint
@@ -64,6 +65,8 @@ def test_a_table_as_people_save_it_gives_the_clean_result(content, options):
         (CLEAN + "forty,1,Rome,no\n", "line 62: 'forty' is no plain number"),
         (CLEAN + '"1,200",1,Rome,no\n', "line 62: '1,200' is no plain number"),
         (CLEAN + "4,inf,Rome,no\n", "line 62: the column 'score' holds inf"),
+        (CLEAN + "4,1,rome,no\n", "line 62: the column 'city' has both 'Rome' and 'rome'"),
+        (frame().assign(city="01/02/2024").to_csv(index=False), "looks like a date"),
         (CLEAN + "4,1,Rome,\n", "line 62 has no label"),
         (CLEAN + "4,1,Rome,No\n", "both 'No' and 'no'"),
         (CLEAN + "Total: 60\n", "line 62 has 1 cells"),
@@ -77,7 +80,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(content, options):
         ("", "no header"),
         (None, "there is no file"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_a_table_that_cannot_be_trusted_names_the_cause(content, says):
     with pytest.raises(fedray.InputError, match=says):
@@ -90,6 +93,11 @@ def test_encoders_know_training_rows_only():
     inputs, labels = task.batch(task.splits["test"], np.arange(2))
     assert inputs.tolist() == [[98, 0, 0], [0, 1, 0]]
     assert labels.tolist() == [0, 1]
+
+
+def test_dates_are_numbers():
+    task = load("day,y\n" + "1970-01-02,a\n1970-01-04T00:00,b\n" * 5)
+    assert task.description["columns"][0]["mean"] == 2
 
 
 def test_splits_are_disjoint_stratified_and_apart_from_the_seed():

@@ -80,6 +80,11 @@ def json_schema() -> dict[str, Any]:
         "type": "string",
         "description": "A file or bundled scenario to inherit from.",
     }
+    schema["properties"]["sweep"] = {
+        "type": ["object", "null"],
+        "additionalProperties": {"type": ["array", "object", "null"]},
+        "description": "Dotted keys, each with a list of values or a block of named ones.",
+    }
     del schema["required"]
     schema["anyOf"] = [{"required": ["data"]}, {"required": ["extends"]}]
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema}

@@ -24,7 +24,8 @@ class Items(list[Any]):
 
 
 def merge(base: Block, over: Block) -> Block:
-    """Blocks merge key by key, unless their kinds differ. Anything else is replaced."""
+    """Blocks merge key by key, unless their kinds differ. Anything else is replaced,
+    as is each axis of a sweep."""
     merged = deepcopy(base)
     for key, value in over.items():
         old = base.get(key)
@@ -32,6 +33,10 @@ def merge(base: Block, over: Block) -> Block:
             old = _kind_block(old, base.origins[key])
         blocks = isinstance(old, Block) and isinstance(value, Block)
         alike = blocks and value.get("kind", old.get("kind")) == old.get("kind", value.get("kind"))  # type: ignore[union-attr]
+        if alike and key == "sweep":
+            merged[key].update(value)
+            merged[key].origins.update(value.origins)
+            continue
         merged[key] = merge(old, value) if alike else value  # type: ignore[arg-type]
         merged.origins[key] = over.origins[key]
     return merged
@@ -45,7 +50,8 @@ def _kind_block(kind: str, origin: str) -> Block:
 
 def set_key(document: Block, dotted: str, value: Any, origin: str) -> None:
     """A list's item is named by its position from 0, its `name` or its `kind`."""
-    *parents, last = parts = dotted.split(".")
+    # An axis of a sweep is one key with dots in it.
+    *parents, last = parts = dotted.split(".", 1 if dotted.startswith("sweep.") else -1)
     if not all(parts):
         raise InputError(f"{origin}: {dotted!r} is no key, such as train.lr.")
     node: Any = document

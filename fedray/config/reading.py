@@ -38,8 +38,7 @@ def bundled() -> dict[str, Path]:
 def read_document(source: Source, changes: Sequence[str] = ()) -> tuple[Block, str]:
     """The document, and what to call it in messages. Each change is `key=value`."""
     if isinstance(source, Mapping):
-        label = ""
-        document = _inherit(_Converter("", Path.cwd()).convert(source), Path.cwd(), [])
+        label, document = "", _inherit(as_document(source), Path.cwd(), [])
     else:
         path = _find(os.fspath(source), Path())
         label, document = str(path), _read_file(path, [])
@@ -51,6 +50,11 @@ def read_document(source: Source, changes: Sequence[str] = ()) -> tuple[Block, s
         value = _Converter(origin, Path.cwd(), lines=False).convert(_parse(text, origin))
         set_key(document, key.strip(), value, origin)
     return document, label
+
+
+def as_document(content: Mapping[str, Any]) -> Block:
+    document: Block = _Converter("", Path.cwd()).convert(content)
+    return document
 
 
 def _find(name: str, folder: Path) -> Path:

@@ -1,12 +1,13 @@
 """Prints docs/reference.md from the classes themselves: `make reference`."""
 
 from fedray.config.catalog import Item, describe, items, topics
+from fedray.core.settings import Settings
 from fedray.engine import groups, scenario
 from fedray.engine.server_optimizer import Server
 from fedray.policies.schedule import Entry
 from fedray.training.settings import Train
 
-BLOCKS = {
+BLOCKS: dict[str, type[Settings]] = {
     "The top level": scenario.Scenario,
     "clients": groups.Clients,
     "clients.groups": groups.ClientGroup,

@@ -1,11 +1,15 @@
 """How a model's tensors lie in one flat float32 vector."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
 import torch
 from torch import Tensor, nn
+
+from fedray.core.arrays import Array
+from fedray.core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -71,3 +75,14 @@ def named_tensors(model: nn.Module) -> dict[str, Tensor]:
     """The state dict, with tied weights under their first name only."""
     once = {*dict(model.named_parameters()), *dict(model.named_buffers())}
     return {name: tensor for name, tensor in model.state_dict().items() if name in once}
+
+
+def load_tensors(model: nn.Module, stored: Mapping[str, Array]) -> None:
+    own = named_tensors(model)
+    for name in sorted(own.keys() | stored.keys()):
+        here, there = (
+            list(side[name].shape) if name in side else "absent" for side in (own, stored)
+        )
+        if here != there:
+            raise InputError(f"that run had another model: {name} is {there} there, {here} here.")
+        own[name].copy_(torch.tensor(stored[name]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from fedray.core.arrays import Array
 from fedray.core.errors import InputError, under
 from fedray.engine.population import populate
 from fedray.engine.scenario import Scenario
@@ -16,7 +17,9 @@ def load_task(data: Data, owner_column: str | None) -> Task:
     return data.load(owner_column)
 
 
-def prepare(scenario: Scenario, load: Loader = load_task) -> Setup:
+def prepare(
+    scenario: Scenario, load: Loader = load_task, initial: dict[str, Array] | None = None
+) -> Setup:
     """Also fills in the defaults that depend on the data."""
     clients, protocol = scenario.clients, scenario.protocol
     with under("data"):
@@ -30,6 +33,6 @@ def prepare(scenario: Scenario, load: Loader = load_task) -> Setup:
         protocol.fit(clients.count)
     with under("defense"):
         check_chain(scenario.defense, protocol.updates_a_round, protocol.kind)
-    setup = Setup(scenario, task, populate(scenario, task, clients.count))
+    setup = Setup(scenario, task, populate(scenario, task, clients.count), initial)
     scenario.exchange.check(setup)
     return setup

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from fedray.core.errors import InputError, under
-from fedray.core.settings import Count, Name, Positive, Settings
+from fedray.core.settings import Count, FilePath, Name, Positive, Settings
 from fedray.engine.exchanges import AnyExchange, Deltas
 from fedray.engine.groups import AttackerGroup, Clients, Group
 from fedray.engine.protocols import AnyProtocol, Sync
@@ -54,6 +54,8 @@ class Scenario(Settings):
     data: AnyData
     model: AnyModel | None = None
     """By default the usual one for the kind of data."""
+    init: FilePath | None = None
+    """The folder of a run whose weights this one starts from, at round 1."""
     clients: Clients = Field(default_factory=Clients)
     train: Train = Field(default_factory=Train)
     exchange: AnyExchange = Field(default_factory=Deltas)

@@ -5,6 +5,7 @@ from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
+from fedray.core.arrays import Array
 from fedray.engine.groups import AttackerGroup, ClientGroup
 from fedray.engine.latency import Latency
 from fedray.engine.population import NONE, Population
@@ -21,6 +22,8 @@ class Setup:
     scenario: "Scenario"
     task: Task
     population: Population
+    initial: dict[str, Array] | None = None
+    """The tensors of the run that `init` names."""
 
     def group_of(self, client: int) -> ClientGroup | None:
         index = self.population.group[client]
@@ -56,6 +59,7 @@ class Setup:
         """Covers all that was read from files outside the scenario."""
         digest = sha256(self.task.fingerprint.encode())
         population = self.population
-        for array in (population.rows, population.latency, population.attack_latency):
+        initial = [tensor for _, tensor in sorted((self.initial or {}).items())]
+        for array in (population.rows, population.latency, population.attack_latency, *initial):
             digest.update(array.tobytes())
         return digest.hexdigest()

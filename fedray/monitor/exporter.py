@@ -1,5 +1,6 @@
 """Prometheus metrics, served by the driver and labelled by run, never by client."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +18,7 @@ NORM_BUCKETS = tuple(step * 10.0**power for power in range(-3, 4) for step in (1
 class Exporter:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
+        self.lock = threading.Lock()
         self.gauges: dict[str, Gauge] = {}
         counter = partial(Counter, namespace="fedray", registry=self.registry)
         histogram = partial(Histogram, namespace="fedray", registry=self.registry)
@@ -60,8 +62,11 @@ class Exporter:
         self._set("round", "Rounds that have ended.", run, last["round"])
 
     def _set(self, name: str, meaning: str, run: str, value: float) -> None:
-        if name not in self.gauges:
-            self.gauges[name] = Gauge(f"fedray_{name}", meaning, ["run"], registry=self.registry)
+        with self.lock:  # A sweep's runs report from several threads.
+            if name not in self.gauges:
+                self.gauges[name] = Gauge(
+                    f"fedray_{name}", meaning, ["run"], registry=self.registry
+                )
         self.gauges[name].labels(run).set(value)
 
 

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from fedray.runs.reader import Run
 
 
+def is_share(metric: str) -> bool:
+    return any(word in metric for word in ("accuracy", "precision", "recall", "_rate"))
+
+
 def format_metric(name: str, value: float | None) -> str:
     if value is None or value != value:
         return "n/a"
-    is_share = any(word in name for word in ("accuracy", "precision", "recall", "rate", "dice"))
-    return f"{value:.1%}" if is_share else f"{value:.4g}"
+    return f"{value:.1%}" if is_share(name) else f"{value:.4g}"
 
 
 def aligned(rows: Sequence[tuple[str, str]]) -> str:

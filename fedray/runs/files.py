@@ -17,6 +17,7 @@ COMPLETE = ("finished", "diverged")
 
 SCENARIO = "scenario.yaml"
 SUMMARY = "summary.json"
+STUDY = "study.json"
 ROUNDS = "rounds.jsonl"
 UPDATES = "updates.parquet"
 CLIENTS = "clients.parquet"
@@ -83,9 +84,9 @@ def check_unused(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Choose a folder for the output.")
     names = {path.name for path in folder.iterdir()} - {LOCK} if folder.exists() else set()
-    if names & {SUMMARY, SCENARIO}:
+    if names & {SUMMARY, SCENARIO, STUDY}:
         raise InputError(
-            f"{folder} already holds a run. Choose another output folder, or continue that run "
+            f"{folder} already holds a run or a study. Choose another output folder, or continue "
             "with `fedray resume`."
         )
     if names:

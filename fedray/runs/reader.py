@@ -8,7 +8,11 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 from ruamel.yaml import YAML
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
+from fedray.core.arrays import Array
+from fedray.core.errors import InputError
 from fedray.runs import files, journal
 
 
@@ -22,6 +26,10 @@ class Run:
     @property
     def status(self) -> str:
         return str(self.summary["status"])
+
+    @property
+    def complete(self) -> bool:
+        return self.status in files.COMPLETE
 
     @property
     def final(self) -> dict[str, float]:
@@ -62,3 +70,12 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, status={self.status!r}, final={self.final})"
+
+
+def stored_model(folder: Path) -> dict[str, Array]:
+    if not Run(folder).complete:
+        raise InputError(f"the run in {folder} has not ended, so it has no model. Resume it.")
+    try:
+        return load_file(folder / files.MODEL)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"can't read {folder / files.MODEL}: {error}") from error

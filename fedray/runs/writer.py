@@ -1,7 +1,9 @@
 """Keeping a run folder, so that at any moment it can be read and resumed."""
 
+import json
 import os
 import platform
+import shutil
 import time
 from hashlib import file_digest, sha256
 from importlib.metadata import version
@@ -21,13 +23,21 @@ from fedray.runs.clients import write_clients
 from fedray.runs.progress import Ending, Progress
 
 LOGS = (files.ROUNDS, files.JOURNAL)
-RESULT_NEUTRAL = {"name": True, "checkpoint": True, "resources": {"actors", "gpus_per_actor"}}
+COUNTED = ("rounds", "shared_rounds", "virtual_time", "updates", "detection")
+
+
+def decisive(scenario: Scenario) -> dict[str, Any]:
+    """The part of a scenario that its result depends on."""
+    content = scenario.model_dump(mode="json", exclude={"name", "checkpoint", "resources"})
+    resources = scenario.resources
+    return content | {"threads": resources.threads_per_actor, "gpu": bool(resources.gpus_per_actor)}
 
 
 def scenario_digest(scenario: Scenario) -> str:
-    content = scenario.model_dump_json(exclude=RESULT_NEUTRAL | {"data": True})  # type: ignore[arg-type]
-    on_gpu = bool(scenario.resources.gpus_per_actor)
-    return sha256(f"{content}{on_gpu}".encode()).hexdigest()
+    """Files may move: their content is covered by the data's fingerprint."""
+    return sha256(
+        json.dumps(decisive(scenario) | {"data": None, "init": None}).encode()
+    ).hexdigest()
 
 
 class RunWriter:
@@ -42,6 +52,7 @@ class RunWriter:
             "status": "interrupted",
             "reason": None,
             "rounds": 0,
+            "shared_rounds": 0,
             "virtual_time": 0.0,
             "updates": 0,
             "final": {},
@@ -56,6 +67,19 @@ class RunWriter:
     def create(self) -> None:
         files.write_text(self.folder / files.SCENARIO, to_yaml(self.setup.scenario))
         self._write_summary()
+
+    def fork(self, prefix: Path) -> None:
+        """Take over the checkpoint, if any, of a run whose rounds so far are this one's too."""
+        try:
+            packed, notes = load_checkpoint(prefix / files.STATE)
+        except InputError:
+            return
+        (self.folder / files.STATE).parent.mkdir(exist_ok=True)
+        for name, length in notes["logs"].items():
+            shutil.copyfile(prefix / name, self.folder / name)
+            os.truncate(self.folder / name, length)
+        self.summary |= notes["summary"] | {"shared_rounds": notes["summary"]["rounds"]}
+        self.save(packed)
 
     def rewind(self) -> Packed | None:
         """Cut the logs back to the checkpoint, and return it if there is one."""
@@ -118,13 +142,12 @@ class RunWriter:
         self.summary["detection"] = progress.detection
 
     def save(self, packed: Packed) -> None:
-        counted = ("rounds", "virtual_time", "updates", "detection")
         notes = {
             "scenario": scenario_digest(self.setup.scenario),
             "data": self.setup.data_fingerprint,
             "logs": {name: (self.folder / name).stat().st_size for name in LOGS},
             "timed": self.timed,
-            "summary": {key: self.summary[key] for key in counted},
+            "summary": {key: self.summary[key] for key in COUNTED},
         }
         save_checkpoint(self.folder / files.STATE, packed, notes)
         self._write_summary()

@@ -94,10 +94,10 @@ class Cohorts:
 
     def _plan(self, lessons: list[Lesson], course: Course) -> tuple[Array, Tensor]:
         """[step, slot, batch] row numbers, and each row's share of its batch's mean loss."""
-        rows = np.full((len(lessons), lessons[0].steps(course) * course.batch_size), -1)
+        plan = np.full((len(lessons), lessons[0].steps(course) * course.batch_size), -1)
         for slot, lesson in enumerate(lessons):
-            lesson.shuffle_into(rows[slot], course)
-        rows = rows.reshape(len(lessons), -1, course.batch_size).swapaxes(0, 1).copy()
+            lesson.shuffle_into(plan[slot], course)
+        rows = plan.reshape(len(lessons), -1, course.batch_size).swapaxes(0, 1).copy()
         real = rows >= 0
         shares = (real / np.maximum(real.sum(axis=2, keepdims=True), 1)).astype(np.float32)
         padded = np.where(real, rows, np.maximum(rows[:, :, :1], 0))

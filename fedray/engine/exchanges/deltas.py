@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError, under
-from fedray.core.layout import Layout, assign, flatten, named_tensors
+from fedray.core.layout import Layout, assign, flatten, load_tensors, named_tensors
 from fedray.core.streams import stream
 from fedray.engine.adversary import poison_for
 from fedray.engine.exchanges.base import Exchange, Outline
@@ -33,8 +33,7 @@ class Deltas(Exchange):
             if group.model is not None:
                 message = f"all clients share one model when they exchange {self.kind}."
                 raise InputError(message, ("clients", "groups", index, "model"))
-        with under("model"):
-            model = initial_model(setup)
+        model = initial_model(setup)
         trains = {"clients": scenario.train} | {
             str(group.name): group.train
             for group in (*scenario.clients.groups, *scenario.attackers)
@@ -50,7 +49,12 @@ class Deltas(Exchange):
 
 def initial_model(setup: Setup) -> nn.Module:
     assert setup.scenario.model is not None
-    return setup.scenario.model.create(setup.task, stream(setup.scenario.seed, "model"))
+    with under("model"):
+        model = setup.scenario.model.create(setup.task, stream(setup.scenario.seed, "model"))
+    if setup.initial is not None:
+        with under("init"):
+            load_tensors(model, setup.initial)
+    return model
 
 
 class DeltaServer:

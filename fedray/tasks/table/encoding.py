@@ -48,7 +48,7 @@ def table_task(
         raise InputError(f"there is no column {owner_column!r} to partition by. {hint}")
     classes, labels = encode_labels(table[label])
     rows = split_rows(data, labels, given_test_rows)
-    features = table.drop(columns=[label, *ignore])
+    features = table.drop(columns=[label, *ignore]).sort_index(axis=1)
     numeric = [name for name in features if pd.api.types.is_float_dtype(features[name])]
 
     stored: list[Array] = []

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fedray.core.errors import InputError, suggest
 from fedray.tasks.sheets import SheetData
-from fedray.tasks.table.encoding import table_task
+from fedray.tasks.table.encoding import MAX_CATEGORIES, table_task
 from fedray.tasks.task import Task
 
 GAPS = ["?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "-"]
@@ -17,13 +17,15 @@ GAPS = ["?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "
 DRESSED_NUMBER = re.compile(
     r"[-+\u2212('$€£¥₩\s]*\d+(?:[.,'\u2019\s]\d{3})*(?:[.,]\d+)?(?:[eE][-+]?\d+)?[-)%$€£¥₩\s]*"
 )
+ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d\S*)?"
+OTHER_DATE = r"(?:\d\d?[-./ ](?:\d\d?|[A-Za-z]{3,9})[-./ ]|[A-Za-z]{3,9} \d\d?, )\d{4}\b.*"
 
 
 class Table(SheetData):
     """Your own table, with a header, mixed columns and missing cells.
 
-    Numbers are standardised, and a gap takes the mean. Any other column is one-hot encoded
-    over its 100 most common values, with a gap as a value of its own.
+    Numbers and ISO dates are standardised, and a gap takes the mean. Any other column is
+    one-hot encoded over its 100 most common values, with a gap as a value of its own.
     """
 
     kind: str = "table"
@@ -65,7 +67,7 @@ class Table(SheetData):
             numbers = self._numbers(text)
             odd = text[numbers.isna() & (text != "")]
             if len(odd) and not self._meant_as_numbers(odd, int(numbers.notna().sum())):
-                return text
+                return _dates_or_categories(name, text)
             if len(odd):
                 raise InputError(
                     f"{odd.index[0]}: {odd.iloc[0]!r} is no plain number, though the column "
@@ -103,6 +105,28 @@ class Table(SheetData):
     def _meant_as_numbers(odd: pd.Series, plain: int) -> bool:
         dressed = sum(bool(DRESSED_NUMBER.fullmatch(cell)) for cell in odd)
         return plain + dressed > len(odd) - dressed
+
+
+def _dates_or_categories(name: str, text: pd.Series) -> pd.Series:
+    """Dates become days, and so numbers."""
+    values = text[text != ""].drop_duplicates()
+    advice = "or list the column under `categorical` or `ignore`."
+    if values.str.fullmatch(f"{ISO_DATE}|{OTHER_DATE}").all():
+        dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
+        if len(unread := text[dates.isna() & (text != "")]):
+            raise InputError(
+                f"{unread.index[0]}: {unread.iloc[0]!r} in the column {name!r} looks like a date. "
+                f"Write dates as 2024-12-31, {advice}"
+            )
+        return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds() / 86_400
+    folded = values.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    if len(values) <= MAX_CATEGORIES and folded.duplicated().any():
+        alike = values[(folded == folded[folded.duplicated()].iloc[0]).to_numpy()]
+        raise InputError(
+            f"{alike.index[1]}: the column {name!r} has both {alike.iloc[0]!r} and "
+            f"{alike.iloc[1]!r}. Spell each value one way, {advice}"
+        )
+    return text
 
 
 def _stripped(cells: pd.Series) -> pd.Series:

@@ -1,0 +1,1 @@
+"""Many runs on one cluster, and what can be said over them."""

@@ -1,0 +1,68 @@
+"""A study's summary laid out for reading: attacks down, defenses across."""
+
+from typing import Any
+
+import pandas as pd
+
+from fedray.monitor.summary import is_share
+from fedray.studies.study import Study
+from fedray.studies.tables import to_text
+
+LEGEND = (
+    "Mean ± half of the 95% interval over seeds; shares in percent. † Some runs diverged, and "
+    "count with their last finite model. ‡ Some runs failed or are unfinished, and are left out."
+)
+
+
+def split_axes(study: Study) -> tuple[list[str], list[str]]:
+    """The axes that make rows, and those that make columns."""
+    across = [axis for axis in study.settings if axis.partition(".")[0] == "defense"]
+    down = [axis for axis in study.settings if axis not in across]
+    return (down, across) if down else (across, [])
+
+
+def joined(row: Any, axes: list[str]) -> str:
+    """A name speaks for itself; a number needs its key."""
+    return ", ".join(
+        row[axis] if isinstance(row[axis], str) else f"{axis.rpartition('.')[2]}={row[axis]}"
+        for axis in axes
+    )
+
+
+def metric_table(study: Study, metric: str, difference: bool = False) -> pd.DataFrame:
+    down, across = split_axes(study)
+    rows: dict[tuple[Any, ...], dict[str, str]] = {}
+    for row in study.summary[study.summary["metric"] == metric].to_dict("records"):
+        column = joined(row, across) or metric
+        rows.setdefault(tuple(row[axis] for axis in down), {})[column] = _cell(row, difference)
+    if difference:
+        rows = {key: cells for key, cells in rows.items() if set(cells.values()) != {"n/a"}}
+    columns = list(dict.fromkeys(name for cells in rows.values() for name in cells))
+    body = [[*key, *(cells.get(name, "n/a") for name in columns)] for key, cells in rows.items()]
+    return pd.DataFrame(body, columns=[*down, *columns], dtype=object)
+
+
+def _cell(row: Any, difference: bool) -> str:
+    mean, high = (
+        (row["difference"], row["difference_high"]) if difference else (row["mean"], row["high"])
+    )
+    if pd.isna(mean):
+        return "n/a" + " ‡" * bool(row["unfinished"])
+    scale, digits = (100, 1) if is_share(row["metric"]) else (1, 3)
+    form = f".{digits}f" if abs(mean) < 1e6 else ".2e"
+    spread = "" if pd.isna(high) else f" ± {scale * (high - mean):{form}}"
+    marks = " †" * bool(row["diverged"]) + " ‡" * bool(row["unfinished"])
+    return f"{scale * mean:{'+' * difference}z{form}}{spread}{marks}"
+
+
+def headline_metrics(study: Study) -> list[str]:
+    """Per-client figures and detection rates stay in results.csv and the report's end."""
+    return [m for m in study.metrics if is_share(m) and not m.startswith(("detection", "client_"))]
+
+
+def summarise_study(study: Study) -> str:
+    counts = study.results["status"].value_counts()
+    parts = [f"{study.name}: " + ", ".join(f"{count} {status}" for status, count in counts.items())]
+    for metric in headline_metrics(study):
+        parts.append(f"{metric.replace('_', ' ')}\n{to_text(metric_table(study, metric))}")
+    return "\n\n".join([*parts, f"{LEGEND}\nEvery run is in {study.path / 'results.csv'}"])

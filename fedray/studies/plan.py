@@ -1,0 +1,112 @@
+"""A study with every cell validated, and its stored form."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedray import launch
+from fedray.config.document import Block
+from fedray.config.reading import as_document
+from fedray.config.writing import plain
+from fedray.core.errors import InputError
+from fedray.engine.setup import Setup
+from fedray.monitor.summary import aligned
+from fedray.runs import files
+from fedray.studies.forks import is_clean, plan_prefixes, twin_key
+from fedray.studies.grid import Label, expand
+from fedray.tasks.task import Data, Task
+
+
+@dataclass(frozen=True)
+class Cell:
+    folder: str
+    labels: dict[str, Label]
+    setup: Setup
+    actors: int | None
+    """As the study asked; None leaves it to the sweep."""
+
+
+class TaskCache:
+    """Cells that read the same data share it."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[tuple[str, str | None], Task] = {}
+
+    def __call__(self, data: Data, owner_column: str | None) -> Task:
+        key = data.model_dump_json(), owner_column
+        if key not in self.tasks:
+            self.tasks[key] = data.load(owner_column)
+        return self.tasks[key]
+
+
+def plan_study(document: Block, source: str, changes: Sequence[str]) -> list[Cell]:
+    grid, load, cells = expand(document, source, changes), TaskCache(), []
+    for index, (labels, cell) in enumerate(grid):
+        with _in_cell(labels):
+            setup = launch.set_up(cell, source, load, side_by_side=len(grid))
+        folder = (
+            f"{index:0{len(str(len(grid) - 1))}}-{launch.slug('_'.join(map(str, labels.values())))}"
+        )
+        asked = (cell.get("resources") or {}).get("actors")
+        cells.append(Cell(f"runs/{folder}", labels, setup, asked and int(asked)))
+    return cells
+
+
+@contextmanager
+def _in_cell(labels: dict[str, Label]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{error}\n(in the cell {caption(labels)})") from None
+
+
+def caption(labels: dict[str, Label]) -> str:
+    return ", ".join(f"{axis}={label}" for axis, label in labels.items())
+
+
+def store(folder: Path, name: str, cells: list[Cell], share: bool) -> None:
+    """One atomic write, after which the study can be resumed without its source file."""
+    keys = [twin_key(cell.setup.scenario) for cell in cells]
+    clean = [is_clean(cell.setup.scenario) for cell in cells]
+    twins = {keys[index]: index for index in reversed(range(len(cells))) if clean[index]}
+    stored = [
+        {
+            "folder": cell.folder,
+            "labels": cell.labels,
+            "twin": None if clean[index] else twins.get(keys[index]),
+            "actors": cell.actors,
+            "data": cell.setup.data_fingerprint,
+            "scenario": plain(cell.setup.scenario),
+        }
+        for index, cell in enumerate(cells)
+    ]
+    content = {"format": files.FORMAT, "name": name, "share": share, "cells": stored}
+    files.write_json(folder / files.STUDY, content)
+
+
+def restore(stored: dict[str, Any]) -> list[Cell]:
+    load, cells = TaskCache(), []
+    for cell in stored["cells"]:
+        with _in_cell(cell["labels"]):
+            setup = launch.set_up_again(as_document(cell["scenario"]), "", load)
+            if setup.data_fingerprint != cell["data"]:
+                raise InputError("the data has changed since the study began, so it can't go on.")
+        actors = cell["actors"] and setup.scenario.resources.actors
+        cells.append(Cell(cell["folder"], cell["labels"], setup, actors))
+    return cells
+
+
+def describe_study(cells: list[Cell]) -> str:
+    rows = [
+        (axis, ", ".join(dict.fromkeys(str(cell.labels[axis]) for cell in cells)))
+        for axis in cells[0].labels
+    ]
+    total = sum(cell.setup.scenario.rounds for cell in cells)
+    saved = sum(
+        (len(prefix.cells) - 1) * (prefix.rounds - (prefix.parent.rounds if prefix.parent else 0))
+        for prefix in plan_prefixes([cell.setup.scenario for cell in cells])
+    )
+    rows.append(("rounds", f"{total - saved:,} to compute; shared prefixes save {saved:,}"))
+    return f"A study of {len(cells):,} cells, all valid\n{aligned(rows)}"

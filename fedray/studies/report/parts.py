@@ -1,0 +1,108 @@
+"""What a report is made of: figures and tables, each with its exports."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import StringIO
+from typing import Any
+
+import matplotlib
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from fedray.monitor.summary import is_share
+from fedray.studies import tables
+
+WIDTH = 10.4
+COLOURS = [
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"),
+    *("#6a51a3", "#8c6d31", "#525252", "#b5bd00"),
+]
+ATTACK = "#c9252b"
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fedray",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "grid.color": "#e6e9ee",
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    title: str
+    note: str
+    exports: dict[str, str]
+    table: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    parts: list[Part]
+    scenario_title: str
+    scenario: str
+
+
+@contextmanager
+def drawing_style() -> Iterator[None]:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        # Text stays text in the SVG, so it is the browser's fonts that matter.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+def new_figure(height: float, columns: int = 1, rows: int = 1, **shared: Any) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared).ravel()
+
+
+def label_metric(axes: Axes, metric: str) -> None:
+    axes.grid(axis="y")
+    if is_share(metric):
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def add_legend(figure: Figure, handles: dict[str, Any]) -> None:
+    labels = [shortened(label) for label in handles]
+    columns = max(1, min(6, 120 // (max(map(len, labels), default=0) + 8)))
+    if labels:
+        figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=columns)
+
+
+def shortened(label: str, most: int = 48) -> str:
+    label = re.sub(r"[\x00-\x1f]", " ", label)
+    return label if len(label) <= most else f"{label[: most - 1]}…"
+
+
+def words(metric: str) -> str:
+    return metric.replace("_", " ")
+
+
+def figure_part(name: str, title: str, figure: Figure, note: str = "") -> Part:
+    svg = StringIO()
+    figure.savefig(svg, format="svg", dpi=144, metadata=dict.fromkeys(("Date", "Creator")))
+    return Part(_file_name(name), title, note, {"svg": svg.getvalue()})
+
+
+def table_part(name: str, title: str, table: pd.DataFrame, note: str = "") -> Part:
+    writers = {"csv": tables.to_csv, "md": tables.to_markdown, "tex": tables.to_latex}
+    exports = {suffix: write(table) for suffix, write in writers.items()}
+    return Part(_file_name(name), title, note, exports, table)
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^\w-]", "-", name)

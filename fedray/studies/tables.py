@@ -1,0 +1,66 @@
+"""Tables as CSV, Markdown and LaTeX. Whatever a cell holds stays text."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "†": r"\dag{}",
+    "‡": r"\ddag{}",
+    "\n": " ",
+}
+FIGURE = re.compile(r"[-+]?\d+(\.\d+)?( ± \d+(\.\d+)?)?[ †‡]*")
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def defused(cell: Any) -> Any:
+        formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if formula and not FIGURE.fullmatch(cell) else cell
+
+    safe = table.astype(object).map(defused).rename(columns=defused)
+    return safe.to_csv(index=False, lineterminator="\n")
+
+
+def to_markdown(table: pd.DataFrame) -> str:
+    def line(cells: list[str]) -> str:
+        # An underscore inside a word is no emphasis, and names read better without a backslash.
+        special = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])"
+        escaped = (re.sub(special, r"\\\g<0>", " ".join(cell.split())) for cell in cells)
+        return f"| {' | '.join(escaped)} |"
+
+    header, *rows = map(line, _cells(table))
+    return "\n".join([header, "|" + "---|" * len(table.columns), *rows]) + "\n"
+
+
+def to_latex(table: pd.DataFrame) -> str:
+    """A tabular for the booktabs package."""
+    escapes = str.maketrans(LATEX)
+    header, *rows = (
+        " & ".join(cell.translate(escapes) for cell in cells) + r" \\" for cells in _cells(table)
+    )
+    opening = rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}"
+    lines = [opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
+
+
+def to_text(table: pd.DataFrame) -> str:
+    rows = _cells(table)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _cells(table: pd.DataFrame) -> list[list[str]]:
+    return [list(map(str, row)) for row in (list(table), *table.astype(object).to_numpy().tolist())]

@@ -1,0 +1,20 @@
+# Three attacks, from round 21, against four defenses on digits under FedBuff, over three seeds.
+# The cells with no attack are the others' clean twins.
+extends: quickstart
+rounds: 60
+attackers:
+  - name: sleepers
+    clients: {fraction: 0.2}
+evaluate: {every: 2}
+sweep:
+  attackers.sleepers.schedule:
+    no attack: []
+    sign flip: [{rounds: 21-, attack: {kind: sign_flip, scale: 10}}]
+    gaussian: [{rounds: 21-, attack: {kind: gaussian, sigma: 1}}]
+    label flip: [{rounds: 21-, attack: label_flip}]
+  defense:
+    mean: []
+    clip: [{kind: clip, bound: 1.0}]
+    median: [median]
+    multi-krum: [{kind: multi_krum, f: 7}]
+  seed: [0, 1, 2]
