@@ -26,14 +26,17 @@ class ParameterServer:
         self.simulation = Simulation(setup, Pool(clients))
         if checkpoint is not None:
             self.simulation.restore(unpack(checkpoint))
+        self.failed = False
         self.saved_at = time.monotonic()
         self.first_round = self.simulation.round + 1
 
     def advance(self, pause_after: int | None) -> Progress | None:
         """Play rounds for a moment. Real time decides only when they are reported."""
         simulation = self.simulation
-        if simulation.over or simulation.round == pause_after:
+        if self.failed or simulation.over or simulation.round == pause_after:
             return None
+        # Until the end of this call, so that the queued one can't go on from half a round.
+        self.failed = True
         progress = Progress([], [], {})
         report_at = time.monotonic() + REPORT_SECONDS
         while True:
@@ -42,7 +45,7 @@ class ParameterServer:
             progress.updates += updates
             if simulation.over:
                 progress.ending = Ending(
-                    simulation.metrics, simulation.result(), simulation.diverged
+                    simulation.metrics, simulation.server.result(), simulation.diverged
                 )
                 break
             if simulation.round == pause_after or self._checkpoint_due():
@@ -51,6 +54,7 @@ class ParameterServer:
             if simulation.round == self.first_round or time.monotonic() > report_at:
                 break
         progress.detection = simulation.detection.rates()
+        self.failed = False
         return progress
 
     def _checkpoint_due(self) -> bool:

@@ -128,6 +128,8 @@ def defend(
 ) -> Defended:
     """Apply a defense chain to an [n, d] matrix, as round 1 of a run would. Needs no Ray.
 
+    Logits go in as [n, public rows, classes].
+
     The same seed gives the same noise: in a loop of your own, pass the round's number, or None
     for fresh noise each time.
     """

@@ -22,10 +22,10 @@ from fedray.runs.writer import RunWriter
 
 def set_up(document: Block, label: str, load: Loader = load_task, side_by_side: int = 1) -> Setup:
     with locating(document, label):
-        if document.pop("sweep", None) is not None:
+        if document.get("sweep") is not None:
             message = "this is a study: use `fedray sweep`, or --set sweep=null for a single run."
             raise InputError(message, ("sweep",))
-        scenario = Scenario.model_validate(document)
+        scenario = Scenario.model_validate({k: v for k, v in document.items() if k != "sweep"})
         with under("init"):
             initial = None if scenario.init is None else stored_model(Path(scenario.init))
         setup = prepare(scenario, load, initial)

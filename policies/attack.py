@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from fedray.core.kinds import Family, Kind
+from fedray.core.updates import Payload
 
 ATTACKS = Family("attacks", "attack")
 
@@ -30,6 +31,7 @@ class Attack(Kind):
     """Override one or more hooks. None may change its arguments in place."""
 
     family: ClassVar[Family] = ATTACKS
+    only_for: ClassVar[Payload | None] = None
 
     def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
         """The batch to train on in place of this one, of the same size."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from fedray.core import geometry
 from fedray.core.arrays import State
 from fedray.core.errors import InputError
-from fedray.core.updates import Updates
+from fedray.core.updates import Payload, Updates
 from fedray.policies.stage import Context, ServerView, Stage
 
 NON_FINITE = "non_finite"
@@ -43,8 +43,12 @@ def name_stages(stages: Sequence[Stage]) -> None:
         taken.add(stage.name)
 
 
-def check_chain(stages: Sequence[Stage], count: int, source: str) -> None:
+def check_chain(stages: Sequence[Stage], count: int, source: str, payload: Payload) -> None:
     """Refuse a chain that cannot work on the `count` updates a round that `source` gives."""
+    for index, stage in enumerate(stages):
+        if stage.only_for not in (None, payload):
+            message = f"{stage.label} works on {stage.only_for}, and these updates are {payload}."
+            raise InputError(message, (index,))
     ends = [stage.rounds.last + 1 for stage in stages if stage.rounds.last is not None]
     for round_ in sorted({stage.rounds.first for stage in stages} | set(ends)):
         _check_round(stages, count, source, round_)
@@ -52,7 +56,7 @@ def check_chain(stages: Sequence[Stage], count: int, source: str) -> None:
 
 def _check_round(stages: Sequence[Stage], count: int, source: str, round_: int) -> None:
     closer: Stage | None = None
-    bounded = False
+    bounded = softened = False
     for index, stage in enumerate(stages):
         if round_ not in stage.rounds:
             continue
@@ -75,10 +79,13 @@ def _check_round(stages: Sequence[Stage], count: int, source: str, round_: int) 
                 f"scales with the clip bound, but no clip stands before it in round {round_}. "
                 "Add one, or give `std` in place of `sigma`."
             )
+        elif stage.applies_softmax and softened:
+            problem = "applies a softmax itself, and an earlier stage already did."
         if problem:
             raise InputError(f"{stage.label} {problem}", (index,))
         if "aggregate" in hooks or hooks == {"adjust"}:
             closer = stage
+        softened = softened or stage.applies_softmax
         bounded = bounded or stage.enforced_bound() is not None
         if stage.survivors(count) != count:
             count, source = stage.survivors(count), stage.label

@@ -12,7 +12,7 @@ from fedray.core.kinds import Family, Kind
 from fedray.core.layout import Layout
 from fedray.core.settings import Name
 from fedray.core.streams import stream
-from fedray.core.updates import Updates
+from fedray.core.updates import Payload, Updates
 from fedray.core.windows import Rounds, Window
 
 DEFENSES = Family("defenses", "defense")
@@ -52,6 +52,8 @@ class Stage(Kind):
     family: ClassVar[Family] = DEFENSES
     compares: ClassVar[bool] = False
     """Whether the rule makes no sense on one update at a time."""
+    only_for: ClassVar[Payload | None] = None
+    applies_softmax: ClassVar[bool] = False
 
     name: Name | None = None
     """Its name in logs and dotted keys; by default its kind."""

@@ -28,19 +28,23 @@ class Defended:
 
 
 def defend_rows(rows: Tensor, settings: Defense, seed: int | None) -> Defended:
-    if rows.ndim != 2 or not rows.numel() or not rows.is_floating_point():
+    if rows.ndim not in (2, 3) or not rows.numel() or not rows.is_floating_point():
         raise InputError(
             f"updates must be an [n, d] tensor of floats, not {list(rows.shape)} of {rows.dtype}."
         )
     with under("defense"):
         name_stages(settings.defense)
-        check_chain(settings.defense, len(rows), "the matrix")
-    wide = rows.detach().to(torch.promote_types(rows.dtype, torch.float32))
-    layout = Layout({"update": (rows.shape[1],)})
+        check_chain(
+            settings.defense, len(rows), "the matrix", "logits" if rows.ndim == 3 else "weights"
+        )
+    wide = rows.detach().flatten(1).to(torch.promote_types(rows.dtype, torch.float32))
+    layout = Layout({"update": tuple(rows.shape[1:])})
     server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout)
     finite = wide.isfinite().all(dim=1)
     verdict = Chain(settings.defense).apply(Updates.fresh(wide), finite, server)
     if verdict.aggregate is None:
         raise InputError(f"there is no aggregate: {verdict.skipped}.")
     accepted = verdict.accepted.to(rows.device)
-    return Defended(verdict.aggregate.to(rows.dtype), accepted, verdict.rejected_by)
+    return Defended(
+        verdict.aggregate.to(rows.dtype).view(rows.shape[1:]), accepted, verdict.rejected_by
+    )

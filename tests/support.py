@@ -39,7 +39,7 @@ def attackers(attack, clients=None, group=None, **entry):
 def set_up(scenario, *changes):
     document, label = read_document(scenario, changes)
     with locating(document, label):
-        return prepare(Scenario.model_validate(document))
+        return prepare(Scenario.model_validate({k: v for k, v in document.items() if k != "sweep"}))
 
 
 class LocalWorkers:
@@ -74,13 +74,13 @@ class Outcome:
 
     @property
     def bits(self):
-        return b"".join(array.tobytes() for array in self.simulation.result().values())
+        return b"".join(array.tobytes() for array in self.simulation.server.result().values())
 
     def uploads(self, round_):
         """What that round's clients computed, before any attack rewrote it, in arrival order."""
         computed = defaultdict(list)
         for order, result in self.simulation.workers.log:
-            computed[order.client].append(result.upload)
+            computed[order.client] += [result.upload] * (order.number is not None)
         rows = self.updates.assign(nth=self.updates.groupby("client").cumcount())
         return [computed[row.client][row.nth] for row in rows.itertuples() if row.round == round_]
 

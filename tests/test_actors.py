@@ -81,7 +81,7 @@ def test_the_folder_holds_what_the_engine_computed(undisturbed):
     local = simulate(EVENTFUL)
     model = undisturbed.path / "model.safetensors"
     for name, tensor in load_file(model).items():
-        np.testing.assert_array_equal(tensor, local.simulation.result()[name])
+        np.testing.assert_array_equal(tensor, local.simulation.server.result()[name])
     assert undisturbed.summary["model_sha256"] == hashlib.sha256(model.read_bytes()).hexdigest()
     assert undisturbed.final == local.final
     assert undisturbed.updates.norm.tolist() == local.updates.norm.tolist()
@@ -110,6 +110,20 @@ def test_a_killed_client_actor_changes_nothing(undisturbed):
     watched(EVENTFUL, kill_one)
     assert killed
     assert_same(fedray.load("out"), undisturbed)
+
+
+def test_clients_own_models_survive_a_killed_actor_and_a_resume():
+    scenario = tiny(rounds=30, exchange="logits", protocol={"kind": "fedbuff", "buffer": 4})
+    scenario |= {"checkpoint": {"every": 5}, "evaluate": {"every": 10}}
+
+    def disturb(progress):
+        if progress.rounds[-1]["round"] == 5:
+            own_actors("ClientActor")[0].kill()
+        stop_after(15)(progress)
+
+    with pytest.raises(KeyboardInterrupt):
+        watched(scenario, disturb)
+    assert_same(fedray.resume("out"), fedray.run(scenario, changes=["resources.actors=1"]))
 
 
 def test_a_killed_server_fails_the_run_and_resume_finishes_it(undisturbed):

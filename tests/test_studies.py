@@ -118,7 +118,7 @@ def test_a_failed_cell_is_recorded_and_the_rest_go_on():
     misfit = {"kind": "centered_clipping", "center": [1, 2, 3]}
     study = fedray.sweep(tiny(sweep={"defense": {"bad": [misfit], "fine": [], "also": ["clip"]}}))
     assert study.results.status.tolist() == ["failed", "finished", "finished"]
-    assert "Traceback" in (study.runs[0].path / "error.txt").read_text()
+    assert "clipping.py" in (study.runs[0].path / "error.txt").read_text()
     assert study.summary.query("metric == 'accuracy'").unfinished.tolist() == [1, 0, 0]
     assert "Runs that did not finish" in fedray.report(study.path).read_text()
 

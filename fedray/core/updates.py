@@ -1,9 +1,12 @@
 """What a defense is handed. Nothing here says who is malicious."""
 
 from dataclasses import dataclass, fields
+from typing import Literal
 
 import torch
 from torch import Tensor
+
+Payload = Literal["weights", "logits"]
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,24 @@
 import torch
 from torch import Tensor
 
-from fedray.core.arrays import Array
+from fedray.core.arrays import Array, State
 from fedray.core.streams import stream
 from fedray.engine.jobs import Job, Order
 from fedray.engine.setup import Setup
 from fedray.policies.attack import LocalView, UploadView
-from fedray.training.lessons import Poison
+from fedray.training.lessons import Lesson, Poison
 
 
-def poison_for(setup: Setup, order: Order) -> Poison | None:
-    if order.entry is None:
+def private_lesson(setup: Setup, order: Order, weights: Array, optimizer: State | None) -> Lesson:
+    """A job's training on its client's own rows, with whatever its attack does to it."""
+    assert order.number is not None
+    rng = stream(setup.scenario.seed, "train", order.client, order.number)
+    rows = setup.population.rows_of(order.client)
+    return Lesson(weights, rows, rng, optimizer, _poison(setup, order))
+
+
+def _poison(setup: Setup, order: Order) -> Poison | None:
+    if order.entry is None or order.number is None:
         return None
     attacks = setup.entry_of(order.client, order.entry).attack
     if not any(attack.overrides("poison") for attack in attacks):

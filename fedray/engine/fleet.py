@@ -12,8 +12,8 @@ COMPUTE_AHEAD_BYTES = 2**29
 
 
 class Fleet:
-    def __init__(self, setup: Setup, workers: Workers) -> None:
-        self.workers = workers
+    def __init__(self, setup: Setup, workers: Workers, result_bytes: int) -> None:
+        self.workers, self.result_bytes = workers, result_bytes
         self.clock = Clock()
         self.dispatcher = Dispatcher(setup)
         self.versions: dict[int, Array] = {}
@@ -57,7 +57,7 @@ class Fleet:
         waiting = [
             job for job in self.clock.pending if not job.lost and job.serial not in self.computed
         ]
-        room = COMPUTE_AHEAD_BYTES // max(1, next(iter(self.versions.values())).nbytes)
+        room = COMPUTE_AHEAD_BYTES // self.result_bytes
         jobs = sorted(waiting)[: max(1, room - len(self.computed))]
         orders = [
             Order(job.client, job.number, job.version, job.entry, self.states.get(job.client))

@@ -1,5 +1,6 @@
 """The records that pass between the server and the clients."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
@@ -31,7 +32,8 @@ class Order(NamedTuple):
     """All that a job's result depends on, with the version that it names."""
 
     client: int
-    number: int
+    number: int | None
+    """None asks for an evaluation of the client's own model."""
     version: int
     entry: int | None
     state: State | None
@@ -49,6 +51,21 @@ class Arrival:
     job: Job
     upload: Array
     loss: float
+
+
+def in_groups(
+    orders: Sequence[Order],
+    key: Callable[[Order], object],
+    work: Callable[[list[Order]], list[Result]],
+) -> list[Result]:
+    """Work on the orders with equal keys together, and answer in the order given."""
+    groups = defaultdict(list)
+    for place, order in enumerate(orders):
+        groups[key(order)].append(place)
+    results: dict[int, Result] = {}
+    for places in groups.values():
+        results.update(zip(places, work([orders[place] for place in places]), strict=True))
+    return [results[place] for place in range(len(orders))]
 
 
 class ClientSide(Protocol):

@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError, under
+from fedray.core.updates import Payload
 from fedray.engine.population import populate
 from fedray.engine.scenario import Scenario
 from fedray.engine.setup import Setup
 from fedray.policies.chain import check_chain
+from fedray.policies.schedule import Entry
 from fedray.tasks.task import Data, Task
 
 Loader = Callable[[Data, str | None], Task]
@@ -31,8 +33,21 @@ def prepare(
         clients.count = clients.count or clients.partition.default_clients(task)
     with under("protocol"):
         protocol.fit(clients.count)
+    payload: Payload = "weights" if scenario.exchange.shares_model else "logits"
     with under("defense"):
-        check_chain(scenario.defense, protocol.updates_a_round, protocol.kind)
+        check_chain(scenario.defense, protocol.updates_a_round, protocol.kind, payload)
+    for index, group in enumerate(scenario.attackers):
+        for place, entry in enumerate(group.schedule):
+            with under("attackers", index, "schedule", place, "attack"):
+                _check_attacks(entry, payload)
     setup = Setup(scenario, task, populate(scenario, task, clients.count), initial)
     scenario.exchange.check(setup)
     return setup
+
+
+def _check_attacks(entry: Entry, payload: Payload) -> None:
+    for attack in entry.attack:
+        if attack.only_for not in (None, payload):
+            raise InputError(
+                f"{attack.kind} works on {attack.only_for}, and here {payload} travel."
+            )

@@ -82,7 +82,9 @@ class Scenario(Settings):
         with under("attackers"):
             _name_groups(self.attackers, "attackers")
 
-        written = self.train.model_dump(exclude_unset=True)
+        if "public_fraction" not in self.data.model_fields_set:
+            self.data.public_fraction = self.exchange.public_fraction
+        written = self.exchange.train_defaults | self.train.model_dump(exclude_unset=True)
         self.train = self._complete(written)
         for group in (*self.clients.groups, *self.attackers):
             if group.train is not None:

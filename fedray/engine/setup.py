@@ -10,7 +10,7 @@ from fedray.engine.groups import AttackerGroup, ClientGroup
 from fedray.engine.latency import Latency
 from fedray.engine.population import NONE, Population
 from fedray.policies.schedule import Entry
-from fedray.tasks.task import Task
+from fedray.tasks.task import Model, Task
 from fedray.training.settings import Train
 
 if TYPE_CHECKING:
@@ -35,6 +35,12 @@ class Setup:
 
     def entry_of(self, client: int, entry: int) -> Entry:
         return self.scenario.attackers[int(self.population.gang[client])].schedule[entry]
+
+    def model_of(self, client: int) -> Model:
+        group = self.group_of(client)
+        model = group.model if group and group.model else self.scenario.model
+        assert model is not None
+        return model
 
     def train_of(self, client: int, attacked: bool) -> Train:
         for group in self._groups(client, attacked):

@@ -28,7 +28,7 @@ class Simulation:
         self.setup, self.scenario, self.workers = setup, setup.scenario, workers
         self.server = self.scenario.exchange.server(setup)
         workers.load(self.server.clients())
-        self.fleet = Fleet(setup, workers)
+        self.fleet = Fleet(setup, workers, self.server.result_bytes)
         self.chain = Chain(self.scenario.defense)
         self.detection = Detection()
         self.round = 0
@@ -62,12 +62,9 @@ class Simulation:
         if reason := self.diverged or verdict.skipped:
             record["skipped"] = reason
         if self.over or self.round % self.scenario.evaluate.every == 0:
-            self.metrics = self.server.evaluate(self.fleet.states, self.workers)
+            self.metrics = self.server.evaluate(self.round, self.fleet.states, self.workers)
             record |= self.metrics
         return record, updates
-
-    def result(self) -> dict[str, Array]:
-        return self.server.result(self.fleet.states, self.workers)
 
     def _aggregate(self, arrivals: list[Arrival]) -> tuple[Verdict, list[float]]:
         layout, jobs = self.server.layout, [arrival.job for arrival in arrivals]
@@ -75,8 +72,9 @@ class Simulation:
         rows, statistics = uploads[:, : layout.size], uploads[:, layout.size :]
         norms = geometry.norms(rows)
         finite = norms.isfinite() & statistics.isfinite().all(dim=1)
-        model = torch.from_numpy(self.server.version[: layout.size])
-        if self.scenario.protocol.mixes_models:
+        shared = self.scenario.exchange.shares_model
+        model = torch.from_numpy(self.server.version[: layout.size]) if shared else None
+        if model is not None and self.scenario.protocol.mixes_models:
             for row, job in zip(rows, jobs, strict=True):
                 row += torch.from_numpy(self.fleet.versions[job.version][: layout.size]) - model
 
@@ -102,6 +100,9 @@ class Simulation:
         by_examples = self.scenario.server.weights == "examples"
         weights = self.setup.population.sizes[clients] if by_examples else np.ones(len(jobs))
         damping = np.array([self.scenario.protocol.damping(rounds) for rounds in staleness])
+        if not self.scenario.exchange.shares_model:
+            # A consensus is replaced, not moved: stale logits count for less, and don't shrink.
+            weights, damping = weights * damping, np.ones(len(jobs))
         return Updates(
             rows,
             torch.from_numpy(np.array(clients)),

@@ -45,7 +45,7 @@ class Exporter:
             for direction in ("up", "down"):
                 self.bytes.labels(run, direction).inc(record[f"bytes_{direction}"])
             for name in record.keys() - ROUND_FIELDS:
-                if isinstance(record[name], float):
+                if isinstance(record[name], float) and not name.startswith("client_"):
                     self._set(name, f"The latest evaluation's {name}.", run, record[name])
         staleness, norms = self.staleness.labels(run), self.norms.labels(run)
         for update in progress.updates:

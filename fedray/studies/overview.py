@@ -8,10 +8,14 @@ from fedray.monitor.summary import is_share
 from fedray.studies.study import Study
 from fedray.studies.tables import to_text
 
-LEGEND = (
-    "Mean ± half of the 95% interval over seeds; shares in percent. † Some runs diverged, and "
-    "count with their last finite model. ‡ Some runs failed or are unfinished, and are left out."
-)
+
+def legend(study: Study) -> str:
+    text = "Mean ± half of the 95% interval over seeds; shares in percent."
+    if "diverged" in set(study.results["status"]):
+        text += " † Some runs diverged, and count with their last finite model."
+    if not study.complete:
+        text += " ‡ Some runs failed or are unfinished, and are left out."
+    return text
 
 
 def split_axes(study: Study) -> tuple[list[str], list[str]]:
@@ -34,15 +38,18 @@ def metric_table(study: Study, metric: str, difference: bool = False) -> pd.Data
     rows: dict[tuple[Any, ...], dict[str, str]] = {}
     for row in study.summary[study.summary["metric"] == metric].to_dict("records"):
         column = joined(row, across) or metric
-        rows.setdefault(tuple(row[axis] for axis in down), {})[column] = _cell(row, difference)
-    if difference:
-        rows = {key: cells for key, cells in rows.items() if set(cells.values()) != {"n/a"}}
-    columns = list(dict.fromkeys(name for cells in rows.values() for name in cells))
+        rows.setdefault(tuple(row[axis] for axis in down), {})[column] = figure_of(row, difference)
+    rows = {key: cells for key, cells in rows.items() if set(cells.values()) != {"n/a"}}
+    columns = [
+        name
+        for name in dict.fromkeys(name for cells in rows.values() for name in cells)
+        if any(cells.get(name, "n/a") != "n/a" for cells in rows.values())
+    ]
     body = [[*key, *(cells.get(name, "n/a") for name in columns)] for key, cells in rows.items()]
     return pd.DataFrame(body, columns=[*down, *columns], dtype=object)
 
 
-def _cell(row: Any, difference: bool) -> str:
+def figure_of(row: Any, difference: bool = False) -> str:
     mean, high = (
         (row["difference"], row["difference_high"]) if difference else (row["mean"], row["high"])
     )
@@ -56,8 +63,8 @@ def _cell(row: Any, difference: bool) -> str:
 
 
 def headline_metrics(study: Study) -> list[str]:
-    """Per-client figures and detection rates stay in results.csv and the report's end."""
-    return [m for m in study.metrics if is_share(m) and not m.startswith(("detection", "client_"))]
+    details = ("detection_", "client_", "worst_")
+    return [name for name in study.metrics if is_share(name) and not name.startswith(details)]
 
 
 def summarise_study(study: Study) -> str:
@@ -65,4 +72,4 @@ def summarise_study(study: Study) -> str:
     parts = [f"{study.name}: " + ", ".join(f"{count} {status}" for status, count in counts.items())]
     for metric in headline_metrics(study):
         parts.append(f"{metric.replace('_', ' ')}\n{to_text(metric_table(study, metric))}")
-    return "\n\n".join([*parts, f"{LEGEND}\nEvery run is in {study.path / 'results.csv'}"])
+    return "\n\n".join([*parts, f"{legend(study)}\nEvery run is in {study.path / 'results.csv'}"])

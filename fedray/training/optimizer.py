@@ -22,6 +22,7 @@ class StackedOptimizer:
         self, settings: Train, layout: Layout, weights: list[Tensor], states: Sequence[State | None]
     ) -> None:
         self.settings = settings
+        states = states if settings.keep_optimizer else [None] * len(states)
         self.weights = weights
         self.downloads = [tensor.clone() for tensor in weights] if settings.prox_mu else []
         self.steps = np.array([state["steps"] if state else 0 for state in states])

@@ -5,13 +5,14 @@ rounds: 60
 attackers:
   - name: sleepers
     clients: {fraction: 0.2}
+    schedule: [{rounds: 21-, attack: sign_flip}]
 evaluate: {every: 2}
 sweep:
-  attackers.sleepers.schedule:
-    no attack: []
-    sign flip: [{rounds: 21-, attack: {kind: sign_flip, scale: 10}}]
-    gaussian: [{rounds: 21-, attack: {kind: gaussian, sigma: 1}}]
-    label flip: [{rounds: 21-, attack: label_flip}]
+  variants.attack:
+    none: {attackers: []}
+    sign flip: {attackers.0.schedule.0.attack: {kind: sign_flip, scale: 10}}
+    gaussian: {attackers.0.schedule.0.attack: {kind: gaussian, sigma: 1}}
+    label flip: {attackers.0.schedule.0.attack: label_flip}
   defense:
     mean: []
     clip: [{kind: clip, bound: 1.0}]

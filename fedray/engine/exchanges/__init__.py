@@ -2,5 +2,6 @@
 
 from fedray.engine.exchanges.base import AnyExchange
 from fedray.engine.exchanges.deltas import Deltas
+from fedray.engine.exchanges.logits import Logits
 
-__all__ = ["AnyExchange", "Deltas"]
+__all__ = ["AnyExchange", "Deltas", "Logits"]

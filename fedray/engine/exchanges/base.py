@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Protocol
+from typing import Annotated, Any, ClassVar, Protocol
 
 from torch import Tensor
 
@@ -30,6 +30,8 @@ class ServerSide(Protocol):
     layout: Layout
     version: Array
     """What a client downloads now. It is replaced, never changed in place."""
+    result_bytes: int
+    """About how much a computed job holds until it arrives."""
 
     def clients(self) -> ClientBuilder: ...
 
@@ -37,10 +39,10 @@ class ServerSide(Protocol):
         """Make the next version, unless it would not be finite."""
         ...
 
-    def evaluate(self, states: Mapping[int, State], workers: Workers) -> Metrics: ...
+    def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics: ...
 
-    def result(self, states: Mapping[int, State], workers: Workers) -> dict[str, Array]:
-        """The tensors of model.safetensors."""
+    def result(self) -> dict[str, Array]:
+        """The tensors of model.safetensors, asked for right after an evaluation."""
         ...
 
     def snapshot(self) -> State: ...
@@ -52,6 +54,9 @@ class Exchange(Kind):
     family: ClassVar[Family] = EXCHANGES
     shares_model: ClassVar[bool] = True
     """Whether there is one global model, which uploads are changes to."""
+    train_defaults: ClassVar[dict[str, Any]] = {}
+    public_fraction: ClassVar[float] = 0.0
+    """Where the scenario gives none."""
 
     def check(self, setup: Setup) -> Outline:
         """Refuse what this exchange cannot run."""

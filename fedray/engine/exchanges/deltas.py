@@ -1,6 +1,5 @@
 """Clients download a model and upload their change to it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -12,12 +11,12 @@ from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError, under
 from fedray.core.layout import Layout, assign, flatten, load_tensors, named_tensors
 from fedray.core.streams import stream
-from fedray.engine.adversary import poison_for
+from fedray.engine.adversary import private_lesson
 from fedray.engine.exchanges.base import Exchange, Outline
-from fedray.engine.jobs import ClientBuilder, Order, Result, Workers
+from fedray.engine.jobs import ClientBuilder, Order, Result, Workers, in_groups
 from fedray.engine.setup import Setup
 from fedray.tasks.task import Metrics
-from fedray.training.lessons import Course, Lesson
+from fedray.training.lessons import Course
 from fedray.training.paths import Trainer, choose_path
 from fedray.training.settings import Train
 
@@ -62,6 +61,7 @@ class DeltaServer:
         self.setup, self.model = setup, model
         self.layout = Layout.of(model)
         self.version: Array = flatten(model).numpy()
+        self.result_bytes = self.version.nbytes
         self.optimizer: State = {}
 
     def clients(self) -> ClientBuilder:
@@ -80,10 +80,10 @@ class DeltaServer:
         assign(self.model, torch.from_numpy(self.version))
         return self.model
 
-    def evaluate(self, states: Mapping[int, State], workers: Workers) -> Metrics:
+    def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
         return self.setup.task.evaluate(self.current_model(), self.setup.scenario.evaluate.split)
 
-    def result(self, states: Mapping[int, State], workers: Workers) -> dict[str, Array]:
+    def result(self) -> dict[str, Array]:
         return {name: value.numpy() for name, value in named_tensors(self.current_model()).items()}
 
     def snapshot(self) -> State:
@@ -100,32 +100,15 @@ class DeltaClients:
         self.trainers: dict[str, Trainer] = {}
 
     def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:
-        settings = [self.setup.train_of(order.client, order.entry is not None) for order in orders]
-        alike: dict[int, list[int]] = defaultdict(list)
-        for place, train in enumerate(settings):
-            alike[id(train)].append(place)
-        results: dict[int, Result] = {}
-        for places in alike.values():
-            trained = self._train(
-                [orders[place] for place in places], versions, settings[places[0]]
-            )
-            results.update(zip(places, trained, strict=True))
-        return [results[place] for place in range(len(orders))]
+        return in_groups(orders, lambda o: id(self._settings(o)), partial(self._train, versions))
 
-    def _train(
-        self, orders: list[Order], versions: Mapping[int, Array], settings: Train
-    ) -> list[Result]:
-        setup, trainer = self.setup, self._trainer(settings)
-        lessons = [
-            Lesson(
-                versions[order.version],
-                setup.population.rows_of(order.client),
-                stream(setup.scenario.seed, "train", order.client, order.number),
-                order.state if settings.keep_optimizer else None,
-                poison_for(setup, order),
-            )
-            for order in orders
-        ]
+    def _settings(self, order: Order) -> Train:
+        return self.setup.train_of(order.client, order.entry is not None)
+
+    def _train(self, versions: Mapping[int, Array], orders: list[Order]) -> list[Result]:
+        setup, settings = self.setup, self._settings(orders[0])
+        trainer = self._trainer(settings)
+        lessons = [private_lesson(setup, o, versions[o.version], o.state) for o in orders]
         course = Course(settings, setup.task.splits["train"], setup.task.loss, self.longest)
         trained = trainer.train(lessons, course)
         # BatchNorm statistics go as they are: a stale change could make a variance negative.

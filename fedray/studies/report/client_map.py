@@ -4,10 +4,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 
 from fedray.runs.reader import Run
-from fedray.studies.report.parts import ATTACK, Part, add_legend, figure_part, new_figure
+from fedray.studies.report.parts import (
+    ATTACK,
+    Part,
+    add_legend,
+    figure_part,
+    new_figure,
+    whole_ticks,
+)
 
 MOST_ROWS, MOST_COLUMNS = 100, 250
 HONEST = "#cfd5de"
@@ -46,7 +52,7 @@ def client_map(run: Run) -> Part:
         panel.set_yticks(ticks, members.iloc[ticks])
         panel.set_ylabel(name)
     panels[-1].set_xlabel("round of arrival")
-    panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+    whole_ticks(panels[-1])
     add_legend(figure, {label: Patch(color=colour) for label, colour in colours.items()})
     note = "A row is a client, by its id; white means that nothing arrived."
     if merged:

@@ -12,7 +12,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedray.monitor.summary import is_share
 from fedray.studies import tables
@@ -76,9 +76,13 @@ def label_metric(axes: Axes, metric: str) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
+def whole_ticks(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+
+
 def add_legend(figure: Figure, handles: dict[str, Any]) -> None:
     labels = [shortened(label) for label in handles]
-    columns = max(1, min(6, 120 // (max(map(len, labels), default=0) + 8)))
+    columns = max(1, min(10, 160 // (max(map(len, labels), default=0) + 8)))
     if labels:
         figure.legend(list(handles.values()), labels, loc="outside lower center", ncols=columns)
 

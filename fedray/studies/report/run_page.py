@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from fedray.monitor.summary import format_metric, is_share
+from fedray.monitor.summary import format_metric
 from fedray.runs import files
 from fedray.runs.reader import Run
 from fedray.studies.report import parts
 from fedray.studies.report.client_map import client_map
 from fedray.studies.report.parts import ATTACK, COLOURS, Page, Part, words
 
-MOST_POINTS = 400
+MOST_POINTS = 100
 MOST_BARS = 200
 MOST_CLASSES = 20
 GROUPS = (("honest", COLOURS[0]), ("attacked", ATTACK))
@@ -59,7 +59,9 @@ def _final(run: Run) -> Part:
 
 def _curves(run: Run) -> Part:
     rounds = run.rounds
-    metrics = [name for name in rounds if is_share(str(name)) and "client_" not in str(name)]
+    metrics = [
+        name for name in rounds if str(name).endswith("accuracy") and "client_" not in str(name)
+    ]
     figure, panels = parts.new_figure(3.4, columns=2, sharey=True)
     handles: dict[str, Any] = {}
     for panel, axis, label in zip(
@@ -84,7 +86,7 @@ def _curves(run: Run) -> Part:
             panel.broken_barh(spans, (0, 1), transform=panel.get_xaxis_transform(), **shade)
         panel.set(xlabel=label, ylim=(-0.02, 1.02), xlim=(0, edges[-1] * 1.01 or 1))
         parts.label_metric(panel, "accuracy")
-    panels[0].xaxis.set_major_locator(MaxNLocator(integer=True))
+    parts.whole_ticks(panels[0])
     if spans:
         handles["attack window"] = Patch(**shade)
     parts.add_legend(figure, handles)
@@ -147,7 +149,7 @@ def _norms_and_staleness(run: Run) -> Part:
     staleness.set(xlabel="staleness (rounds)", ylabel="share of updates")
     staleness.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     for panel in (norms, staleness):
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        parts.whole_ticks(panel)
         panel.grid(axis="y")
     parts.add_legend(figure, handles)
     note = "Norms are the median with the 10th to 90th percentile, before any defense."
@@ -172,6 +174,6 @@ def _label_split(run: Run) -> Part:
         handles[name] = panel.stairs(above, edges, baseline=below, fill=True, color=palette(index))
         below = above
     panel.set(xlabel="client", ylabel="rows", xlim=(edges[0], edges[-1]))
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    parts.whole_ticks(panel)
     parts.add_legend(figure, handles)
     return parts.figure_part("labels", "The label split", figure, note)

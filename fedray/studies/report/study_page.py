@@ -4,11 +4,18 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from fedray.config.writing import to_yaml
 from fedray.studies.intervals import mean_and_interval
-from fedray.studies.overview import LEGEND, headline_metrics, joined, metric_table, split_axes
+from fedray.studies.overview import (
+    figure_of,
+    headline_metrics,
+    joined,
+    legend,
+    metric_table,
+    split_axes,
+)
 from fedray.studies.report import parts
 from fedray.studies.report.parts import COLOURS, Page, Part, words
 from fedray.studies.study import Study
@@ -23,7 +30,7 @@ def study_page(study: Study) -> Page:
     headline = headline_metrics(study)
     found: list[Part] = []
     for metric in headline:
-        found.append(_table(study, metric, note="" if found else LEGEND))
+        found.append(_table(study, metric, note="" if found else legend(study)))
         differences = metric_table(study, metric, difference=True)
         if metric == headline[0] and len(differences):
             title = f"{words(metric).capitalize()}: difference from the clean twin"
@@ -32,7 +39,14 @@ def study_page(study: Study) -> Page:
     found += [_curves(study, metric) for metric in CURVES if metric in study.rounds]
     if trade_off := _trade_off(study):
         found.append(trade_off)
-    found += [_table(study, metric) for metric in study.metrics if metric.startswith("detection")]
+    found += [
+        _table(study, metric)
+        for metric in study.metrics
+        if metric not in headline and metric.startswith(("worst_", "detection_"))
+    ]
+
+    if any(metric.startswith("client_") for metric in study.metrics):
+        found.append(parts.table_part("clients", "Each honest client", _clients(study)))
 
     results = study.results
     troubled = results[results["status"] != "finished"]
@@ -47,6 +61,19 @@ def study_page(study: Study) -> Page:
 
 def _table(study: Study, metric: str, note: str = "") -> Part:
     return parts.table_part(metric, words(metric).capitalize(), metric_table(study, metric), note)
+
+
+def _clients(study: Study) -> pd.DataFrame:
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for row in study.summary.to_dict("records"):
+        if row["metric"].startswith("client_"):
+            _, client, metric = row["metric"].split("_", 2)
+            rows.setdefault((joined(row, study.settings), client), {})[words(metric)] = figure_of(
+                row
+            )
+    return pd.DataFrame(
+        [{"setting": key[0], "client": key[1]} | row for key, row in rows.items()]
+    ).fillna("")
 
 
 def _styles(names: list[str]) -> dict[str, dict[str, Any]]:
@@ -92,7 +119,7 @@ def _curves(study: Study, metric: str) -> Part:
         panel.plot(band.index, band["mean"], marker=marker, markersize=3, **styles[line])
         panel.fill_between(band.index, band["low"], band["high"], color=colour, alpha=0.13, lw=0)
         panel.set(title=parts.shortened(title), xlabel="round", ylim=(-0.02, 1.02))
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        parts.whole_ticks(panel)
         parts.label_metric(panel, metric)
     parts.add_legend(figure, {name: Line2D([], [], **s) for name, s in styles.items() if name})
     note = "The mean over seeds with its 95% interval."
@@ -127,13 +154,16 @@ def _trade_off(study: Study) -> Part | None:
             styles[joined(row, across or down)]["color"],
             markers.get(joined(row, down)),
         )
-        panel.scatter(row["x"], row["y"], color=colour, marker=marker, s=55, alpha=0.85)
+        panel.scatter(
+            row["x"], row["y"], edgecolor=colour, facecolor="none", marker=marker, s=70, lw=1.5
+        )
     panel.set(xlabel=labels[0], ylabel=labels[1])
     panel.xaxis.set_major_formatter(PercentFormatter(1))
     parts.label_metric(panel, "accuracy")
     handles = {name: Line2D([], [], color=s["color"], lw=6) for name, s in styles.items()}
     handles |= {
-        f"{name} ": Line2D([], [], color="#555", marker=m, lw=0) for name, m in markers.items()
+        f"{name} ": Line2D([], [], color="#555", marker=m, mfc="none", lw=0)
+        for name, m in markers.items()
     }
     parts.add_legend(figure, handles)
     note = "Means over seeds. A good defense lies at the lower right."

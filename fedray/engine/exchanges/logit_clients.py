@@ -1,0 +1,147 @@
+"""The client half of the logit exchange."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedray.core.arrays import Array, State
+from fedray.core.layout import assign, flatten
+from fedray.core.streams import stream
+from fedray.engine.adversary import private_lesson
+from fedray.engine.jobs import Order, Result, in_groups
+from fedray.engine.setup import Setup
+from fedray.tasks.task import Examples, Metrics
+from fedray.training.lessons import Course, Lesson
+from fedray.training.paths import Trainer, choose_path
+from fedray.training.settings import Train
+
+if TYPE_CHECKING:
+    from fedray.engine.exchanges.logits import Logits
+
+
+def own_model(setup: Setup, client: int) -> nn.Module:
+    return setup.model_of(client).create(setup.task, stream(setup.scenario.seed, "model", client))
+
+
+@dataclass(frozen=True)
+class Classroom:
+    """For the clients with one kind of model and one set of training settings."""
+
+    settings: Train
+    trainer: Trainer
+    model: nn.Module
+    """For inference: the trainer has taken over its own."""
+
+    def teach(self, lessons: list[Lesson], course: Course) -> tuple[list[State], list[float]]:
+        trained = self.trainer.train(lessons, course)
+        pairs = zip(trained.weights, trained.optimizers, strict=True)
+        return [{"weights": row.copy(), "optimizer": kept} for row, kept in pairs], trained.losses
+
+    def holding(self, learner: State) -> nn.Module:
+        assign(self.model, torch.tensor(learner["weights"]))
+        return self.model
+
+
+class LogitClients:
+    """A client's state holds its learner `own`, and `alone` if asked: weights and optimizer."""
+
+    def __init__(self, setup: Setup, exchange: "Logits", device: str) -> None:
+        self.setup, self.exchange, self.device = setup, exchange, device
+        self.task, self.seed = setup.task, setup.scenario.seed
+        self.longest = int(setup.population.sizes.max())
+        self.rooms: dict[tuple[int, int], Classroom] = {}
+
+    def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:
+        def alike(order: Order) -> object:
+            return id(self._room(order)), order.version, order.number is None
+
+        return in_groups(orders, alike, partial(self._work_alike, versions))
+
+    def _work_alike(self, versions: Mapping[int, Array], orders: list[Order]) -> list[Result]:
+        room = self._room(orders[0])
+        states = [order.state or self._first_state(room, order.client) for order in orders]
+        own = [state["own"] for state in states]
+        if len(consensus := versions[orders[0].version]):
+            own = self._distil(room, orders, own, consensus)
+        if orders[0].number is None:
+            return list(map(partial(self._score, room), own, states))
+
+        own, losses = self._train(room, orders, own)
+        kept = [{"own": learner} for learner in own]
+        if self.exchange.compare_alone:
+            alone, _ = self._train(room, orders, [state["alone"] for state in states])
+            kept = [state | {"alone": learner} for state, learner in zip(kept, alone, strict=True)]
+        public = self.task.splits["public"]
+        logits = [self.task.predict(room.holding(learner), public, self.device) for learner in own]
+        return list(map(Result, (rows.numpy().ravel() for rows in logits), losses, kept))
+
+    def _first_state(self, room: Classroom, client: int) -> State:
+        learner: State = {
+            "weights": flatten(own_model(self.setup, client)).numpy(),
+            "optimizer": None,
+        }
+        if epochs := self.exchange.pretrain_epochs:
+            rng = stream(self.seed, "pretrain", client)
+            lesson = Lesson(learner["weights"], self.setup.population.rows_of(client), rng)
+            settings = room.settings.model_copy(update={"epochs": epochs})
+            [learner], _ = room.teach([lesson], replace(self._private(room), settings=settings))
+        return {"own": learner, "alone": learner}
+
+    def _distil(
+        self, room: Classroom, orders: list[Order], learners: list[State], consensus: Array
+    ) -> list[State]:
+        inputs = self.task.splits["public"].inputs
+        targets = Examples(inputs, consensus.reshape(len(inputs), -1))
+        settings = room.settings.model_copy(update={"epochs": self.exchange.epochs})
+        lessons = [
+            Lesson(
+                learner["weights"],
+                np.arange(len(inputs)),
+                stream(self.seed, "distil", order.client, order.version),
+                learner["optimizer"],
+            )
+            for order, learner in zip(orders, learners, strict=True)
+        ]
+        course = Course(settings, targets, self.exchange.distillation_loss, len(inputs))
+        return room.teach(lessons, course)[0]
+
+    def _train(
+        self, room: Classroom, orders: list[Order], learners: list[State]
+    ) -> tuple[list[State], list[float]]:
+        lessons = [
+            private_lesson(self.setup, order, learner["weights"], learner["optimizer"])
+            for order, learner in zip(orders, learners, strict=True)
+        ]
+        return room.teach(lessons, self._private(room))
+
+    def _private(self, room: Classroom) -> Course:
+        return Course(room.settings, self.task.splits["train"], self.task.loss, self.longest)
+
+    def _score(self, room: Classroom, distilled: State, state: State) -> Result:
+        def evaluate(learner: State) -> Metrics:
+            return self.task.evaluate(
+                room.holding(learner), self.setup.scenario.evaluate.split, self.device
+            )
+
+        scores = evaluate(distilled)
+        if self.exchange.compare_alone:
+            scores["alone_accuracy"] = evaluate(state["alone"])["accuracy"]
+            scores["accuracy_gain"] = scores["accuracy"] - scores["alone_accuracy"]
+        kept = {"scores": scores, "weights": distilled["weights"]}
+        return Result(np.zeros(0, dtype=np.float32), scores["loss"], kept)
+
+    def _room(self, order: Order) -> Classroom:
+        settings = self.setup.train_of(order.client, order.entry is not None)
+        key = id(self.setup.model_of(order.client)), id(settings)
+        if key not in self.rooms:
+            taught, asked = (own_model(self.setup, order.client) for _ in range(2))
+            trainer = choose_path(taught, self.task, settings).trainer(
+                taught, self.task, self.device
+            )
+            self.rooms[key] = Classroom(settings, trainer, asked.to(self.device))
+        return self.rooms[key]
