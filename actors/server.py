@@ -44,9 +44,8 @@ class ParameterServer:
             progress.rounds.append(record)
             progress.updates += updates
             if simulation.over:
-                progress.ending = Ending(
-                    simulation.metrics, simulation.server.result(), simulation.diverged
-                )
+                tensors, exports = simulation.server.result(), simulation.server.exports()
+                progress.ending = Ending(simulation.metrics, tensors, exports, simulation.diverged)
                 break
             if simulation.round == pause_after or self._checkpoint_due():
                 progress.checkpoint, self.saved_at = pack(simulation.snapshot()), time.monotonic()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedray.core.kinds import Family, Kind
 from fedray.core.updates import Payload
+from fedray.tasks.task import Trigger
 
 ATTACKS = Family("attacks", "attack")
 
@@ -18,6 +19,7 @@ class LocalView:
 
     rng: np.random.Generator
     classes: int
+    trigger: Trigger | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Attack(Kind):
 
     family: ClassVar[Family] = ATTACKS
     only_for: ClassVar[Payload | None] = None
+    needs_backdoor: ClassVar[bool] = False
 
     def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
         """The batch to train on in place of this one, of the same size."""

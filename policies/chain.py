@@ -22,6 +22,8 @@ class Verdict:
     judged: bool = False
     """Whether a filter looked at the updates."""
     aggregate: Tensor | None = None
+    aggregated: Updates | None = None
+    """The rows as they reached the aggregator."""
     skipped: str | None = None
     """Why there is no aggregate."""
 
@@ -121,7 +123,8 @@ class Chain:
             if "transform" in stage.hooks():
                 updates = replace(updates, rows=stage.transform(updates, context))
 
-        return replace(verdict, aggregate=self._close(_damped(updates), active))
+        updates = _damped(updates)
+        return replace(verdict, aggregate=self._close(updates, active), aggregated=updates)
 
     def _active(self, server: ServerView) -> list[tuple[Stage, Context]]:
         active, bound = [], None

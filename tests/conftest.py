@@ -16,3 +16,10 @@ if os.environ.get("FEDRAY_DATA"):
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def zoo(tmp_path_factory):
+    from tiny_transformers import save_all
+
+    return save_all(tmp_path_factory.mktemp("zoo"))

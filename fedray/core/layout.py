@@ -77,12 +77,10 @@ def named_tensors(model: nn.Module) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in model.state_dict().items() if name in once}
 
 
-def load_tensors(model: nn.Module, stored: Mapping[str, Array]) -> None:
-    own = named_tensors(model)
+def check_same_shapes(own: Mapping[str, Tensor], stored: Mapping[str, Array]) -> None:
     for name in sorted(own.keys() | stored.keys()):
         here, there = (
             list(side[name].shape) if name in side else "absent" for side in (own, stored)
         )
         if here != there:
             raise InputError(f"that run had another model: {name} is {there} there, {here} here.")
-        own[name].copy_(torch.tensor(stored[name]))

@@ -26,7 +26,7 @@ def _poison(setup: Setup, order: Order) -> Poison | None:
     if not any(attack.overrides("poison") for attack in attacks):
         return None
     rng = stream(setup.scenario.seed, "poison", order.client, order.number)
-    view = LocalView(rng, len(setup.task.classes))
+    view = LocalView(rng, len(setup.task.classes), setup.task.trigger)
 
     def poison(inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         for attack in attacks:

@@ -13,6 +13,7 @@ from fedray.engine.protocols import AnyProtocol, Sync
 from fedray.engine.server_optimizer import Server
 from fedray.policies.chain import name_stages
 from fedray.policies.stage import AnyStage
+from fedray.tasks.backdoor import AnyBackdoor
 from fedray.tasks.task import MODELS, AnyData, AnyModel
 from fedray.training.settings import Train
 
@@ -61,6 +62,8 @@ class Scenario(Settings):
     exchange: AnyExchange = Field(default_factory=Deltas)
     protocol: AnyProtocol = Field(default_factory=Sync)
     server: Server = Field(default_factory=Server)
+    backdoor: AnyBackdoor | None = None
+    """A backdoor's goal, measured in every evaluation whether or not anyone attacks."""
     attackers: list[AttackerGroup] = []
     defense: list[AnyStage] = []
     """In order; with no aggregator the chain ends in the mean."""

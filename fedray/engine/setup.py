@@ -1,6 +1,6 @@
 """A scenario joined with its data, checked and ready to run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from fedray.engine.latency import Latency
 from fedray.engine.population import NONE, Population
 from fedray.policies.schedule import Entry
 from fedray.tasks.task import Model, Task
+from fedray.tasks.text.task import TextTask
 from fedray.training.settings import Train
 
 if TYPE_CHECKING:
@@ -24,6 +25,13 @@ class Setup:
     population: Population
     initial: dict[str, Array] | None = None
     """The tensors of the run that `init` names."""
+
+    def for_clients(self) -> "Setup":
+        """Without the way to the pretrained model's files."""
+        task = self.task
+        return replace(
+            self, task=replace(task, pretrained=None) if isinstance(task, TextTask) else task
+        )
 
     def group_of(self, client: int) -> ClientGroup | None:
         index = self.population.group[client]

@@ -82,10 +82,10 @@ class Simulation:
         view = ServerView(self.scenario.seed, self.round, layout, model)
         verdict = self.chain.apply(updates, finite, view)
         self._watch_for_divergence(jobs, finite)
-        if verdict.aggregate is not None:
+        if verdict.aggregate is not None and verdict.aggregated is not None:
             accepted = verdict.accepted
             averaged = geometry.mean(statistics[accepted], updates.weights[accepted])
-            if not self.server.apply(verdict.aggregate, averaged):
+            if not self.server.apply(verdict.aggregate, averaged, verdict.aggregated):
                 self.diverged = "the model would no longer be finite"
         return verdict, norms.tolist()
 

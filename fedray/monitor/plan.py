@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedray.core.windows import Window
+from fedray.engine.exchanges.base import Outline
 from fedray.engine.fleet import COMPUTE_AHEAD_BYTES
 from fedray.engine.setup import Setup
 from fedray.monitor.summary import aligned
@@ -36,7 +37,7 @@ def describe_plan(setup: Setup) -> str:
             f"{resources.actors} client actor(s), each with {resources.threads_per_actor} "
             f"thread(s) and {resources.gpus_per_actor:g} GPU",
         ),
-        ("memory", f"roughly {_memory(setup, outline.upload_size) / 2**30:.1f} GiB"),
+        ("memory", f"roughly {_memory(setup, outline) / 2**30:.1f} GiB"),
     ]
     return f"{scenario.name} is ready to run\n{aligned(rows)}"
 
@@ -66,6 +67,10 @@ def _data(setup: Setup) -> list[tuple[str, str]]:
         ("data", f"{setup.scenario.data.kind}: {splits} rows of {inputs} inputs"),
         ("classes", f"{len(task.classes):,}: {_few(task.classes)}"),
     ]
+    if dropped := task.description.get("dropped_rows"):
+        rows.append(
+            ("dropped", ", ".join(f"{count:,} {why} rows" for why, count in dropped.items()))
+        )
     columns = task.description.get("columns", [])
     numbers = [column["column"] for column in columns if "mean" in column]
     categories = [
@@ -99,9 +104,9 @@ def _span(window: Window, rounds: int) -> str:
     return f"rounds {window.first}-{min(window.last or rounds, rounds)}"
 
 
-def _memory(setup: Setup, upload_size: int) -> int:
+def _memory(setup: Setup, outline: Outline) -> int:
     """Processes, the data twice, and the vectors that can be alive at once."""
-    scenario, upload = setup.scenario, 4 * upload_size
+    scenario, upload = setup.scenario, 4 * outline.upload_size
     protocol, actors = scenario.protocol, scenario.resources.actors or 1
     data = sum(split.inputs.nbytes + split.labels.nbytes for split in setup.task.splits.values())
     versions = 1 if protocol.synchronous else protocol.at_once
@@ -109,4 +114,5 @@ def _memory(setup: Setup, upload_size: int) -> int:
     states = 2 * len(setup.population) if keeps_state else 0
     vectors = 2 * versions + 3 * protocol.updates_a_round + 5 * (actors + 1) + states
     ahead = min(COMPUTE_AHEAD_BYTES, protocol.at_once * upload)
-    return (actors + 3) * PROCESS_BYTES + 2 * data + vectors * upload + 2 * ahead
+    frozen = 4 * outline.frozen_size * (2 * actors + 3)
+    return frozen + (actors + 3) * PROCESS_BYTES + 2 * data + vectors * upload + 2 * ahead

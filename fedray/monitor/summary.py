@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from rich.filesize import decimal
+
 from fedray.runs.reader import Run
 
 
@@ -46,6 +48,8 @@ def summarise(run: Run) -> str:
     if "skipped" in rounds and run.status != "diverged":
         skipped = rounds["skipped"].dropna()
         rows.append(("skipped rounds", f"{len(skipped):,}, the first because {skipped.iloc[0]}"))
+    up, down = (decimal(summary[key]) for key in ("bytes_up", "bytes_down"))
+    rows.append(("traffic", f"{up} up, {down} down"))
     rows.append(("virtual time", f"{summary['virtual_time']:,.0f} s"))
     if summary["updates_per_second"]:
         rows.append(("speed", f"{summary['updates_per_second']:,.1f} updates a second"))

@@ -12,6 +12,7 @@ from fedray.tasks.task import Metrics
 class Ending:
     final: Metrics
     tensors: dict[str, Array]
+    exports: dict[str, Array]
     diverged: str | None
 
 

@@ -23,7 +23,15 @@ from fedray.runs.clients import write_clients
 from fedray.runs.progress import Ending, Progress
 
 LOGS = (files.ROUNDS, files.JOURNAL)
-COUNTED = ("rounds", "shared_rounds", "virtual_time", "updates", "detection")
+COUNTED = (
+    "rounds",
+    "shared_rounds",
+    "virtual_time",
+    "updates",
+    "bytes_up",
+    "bytes_down",
+    "detection",
+)
 
 
 def decisive(scenario: Scenario) -> dict[str, Any]:
@@ -55,6 +63,8 @@ class RunWriter:
             "shared_rounds": 0,
             "virtual_time": 0.0,
             "updates": 0,
+            "bytes_up": 0,
+            "bytes_down": 0,
             "final": {},
             "detection": dict.fromkeys(("precision", "recall", "false_positive_rate")),
             "model_sha256": None,
@@ -139,6 +149,8 @@ class RunWriter:
         self.summary["rounds"] = progress.rounds[-1]["round"]
         self.summary["virtual_time"] = progress.rounds[-1]["virtual_time"]
         self.summary["updates"] += len(progress.updates)
+        for key in ("bytes_up", "bytes_down"):
+            self.summary[key] += sum(record[key] for record in progress.rounds)
         self.summary["detection"] = progress.detection
 
     def save(self, packed: Packed) -> None:
@@ -156,6 +168,10 @@ class RunWriter:
         tensors = {name: np.asarray(array, order="C") for name, array in ending.tensors.items()}
         with files.replacing(self.folder / files.MODEL) as partial:
             save_file(tensors, partial)
+        for name, content in ending.exports.items():
+            (self.folder / name).parent.mkdir(exist_ok=True)
+            with files.replacing(self.folder / name) as partial:
+                partial.write_bytes(content.data)
         with (self.folder / files.MODEL).open("rb") as model:
             self.summary["model_sha256"] = file_digest(model, "sha256").hexdigest()
         self.summary["final"] = ending.final

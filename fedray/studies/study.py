@@ -51,7 +51,10 @@ class Study:
                 | {"status": summary.get("status", "pending")}
                 | {name: metrics.get(name) for name in self.metrics}
                 | {"rounds_done": summary.get("rounds", 0), "run": cell["folder"]}
-                | {key: summary.get(key) for key in ("model_sha256", "reason")}
+                | {
+                    key: summary.get(key)
+                    for key in ("bytes_up", "bytes_down", "model_sha256", "reason")
+                }
             )
         return pd.DataFrame(rows).astype(dict.fromkeys(self.metrics, float))
 

@@ -23,7 +23,7 @@ class SheetData(Data):
     """Data that comes as a table. Each row's index says where it stands, for messages."""
 
     path: FilePath | None = None
-    """A CSV, TSV or Parquet file; text may be compressed."""
+    """A CSV, TSV, JSON Lines or Parquet file; text may be compressed."""
     test_path: FilePath | None = None
     """A second file that holds the test rows."""
     hub: str | None = None
@@ -60,6 +60,9 @@ class SheetData(Data):
         try:
             if path.suffix.lower() in (".parquet", ".pq"):
                 return self._tidy(_numbered(pd.read_parquet(path)), f"{path.name}, row")
+            if ".jsonl" in path.suffixes:
+                table = pd.read_json(path, lines=True, dtype=False, encoding="utf-8-sig")
+                return self._tidy(_numbered(table), f"{path.name}, row")
             return self._tidy(self._delimited(path), f"{path.name}, line")
         except InputError:
             raise

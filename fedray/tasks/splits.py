@@ -32,6 +32,12 @@ def split_rows(data: Data, labels: Array, given_test_rows: int = 0) -> dict[str,
     rows = dict(zip([*fractions, "train"], parts, strict=True))
     if given_test_rows:
         rows["test"] = np.arange(count, len(labels))
+    for split, most in (("train", data.max_train_rows), ("test", data.max_test_rows)):
+        if most is not None:
+            order = _interleave_classes(
+                labels[rows[split]], stream(data.split_seed, "fewer", split)
+            )
+            rows[split] = np.sort(rows[split][order[:most]])
     return rows
 
 

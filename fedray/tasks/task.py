@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array
+from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
-from fedray.core.settings import BelowOne, Whole
+from fedray.core.settings import BelowOne, Count, Whole
 from fedray.core.streams import torch_seeded
 
 DATA = Family("data", "kind of data", default="table")
@@ -29,6 +30,17 @@ class Examples:
         return len(self.labels)
 
 
+@dataclass(frozen=True)
+class Trigger:
+    """A backdoor's goal, fitted to a task."""
+
+    target: int
+
+    def stamp(self, inputs: Tensor, part: tuple[int, int] = (0, 1)) -> Tensor:
+        """New inputs that carry the trigger, or only part i of n of it."""
+        raise NotImplementedError
+
+
 @dataclass
 class Task:
     """Classification. Other tasks override the loss and the metrics."""
@@ -42,6 +54,7 @@ class Task:
     """For a partition by column, each training row's value there."""
     description: dict[str, Any] = field(default_factory=dict)
     """How raw data became inputs, stored with the run."""
+    trigger: Trigger | None = None
 
     evaluation_batch: ClassVar[int] = 2048
 
@@ -60,15 +73,30 @@ class Task:
         return nn.functional.cross_entropy(outputs, labels, reduction="none")
 
     @torch.no_grad()
-    def predict(self, model: nn.Module, examples: Examples, device: str = "cpu") -> Tensor:
+    def predict(
+        self, model: nn.Module, examples: Examples, device: str = "cpu", triggered: bool = False
+    ) -> Tensor:
         model.eval()
+        outputs = []
         cuts = range(self.evaluation_batch, len(examples), self.evaluation_batch)
-        batches = np.split(np.arange(len(examples)), cuts)
-        return torch.cat([model(self.batch(examples, rows, device)[0]) for rows in batches]).cpu()
+        for rows in np.split(np.arange(len(examples)), cuts):
+            inputs, _ = self.batch(examples, rows, device)
+            outputs.append(
+                model(self.trigger.stamp(inputs) if triggered and self.trigger else inputs)
+            )
+        return torch.cat(outputs).cpu()
 
     def evaluate(self, model: nn.Module, split: str, device: str = "cpu") -> Metrics:
         examples = self.splits[split]
-        return self.score(self.predict(model, examples, device), torch.tensor(examples.labels))
+        metrics = self.score(self.predict(model, examples, device), torch.tensor(examples.labels))
+        if self.trigger is not None:
+            # Rows that are of the target class anyway would count as successes.
+            others = examples.labels != self.trigger.target
+            victims = Examples(examples.inputs[others], examples.labels[others])
+            outputs = self.predict(model, victims, device, triggered=True)
+            targets = torch.full((len(victims),), self.trigger.target)
+            metrics["backdoor_accuracy"] = self.score(outputs, targets)["accuracy"]
+        return metrics
 
     def score(self, outputs: Tensor, labels: Tensor) -> Metrics:
         """Balanced accuracy is the mean recall of the classes that occur. NaN is never right."""
@@ -83,7 +111,10 @@ class Task:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = sha256()
+        return self.digest()
+
+    def digest(self, salt: str = "") -> str:
+        digest = sha256(salt.encode())
         for examples in self.splits.values():
             digest.update(examples.inputs.tobytes())
             digest.update(examples.labels.tobytes())
@@ -102,6 +133,9 @@ class Data(Kind):
     """The share that everyone may see, without its labels."""
     trusted_fraction: BelowOne = 0.0
     """The share that the server holds."""
+    max_train_rows: Count | None = None
+    """Use only so many, drawn with the class shares of the whole."""
+    max_test_rows: Count | None = None
     split_seed: Whole = 0
     """Seeds the splits. It is apart from `seed`, so that no seed tunes on another's test rows."""
 
@@ -111,6 +145,16 @@ class Data(Kind):
 
 class Model(Kind):
     family: ClassVar[Family] = MODELS
+
+    def adapt(self, task: Task) -> Task:
+        """The task in the form that this model reads."""
+        if not task.input_shape:
+            raise InputError("sentences need a language model: use `{kind: hf}`.")
+        return task
+
+    def outline(self, task: Task) -> nn.Module:
+        """For checks before a run: the model's shape, where its weights are costly to load."""
+        return self.build(task).float()
 
     def build(self, task: Task) -> nn.Module:
         """A plain module from a batch of inputs to a batch of outputs."""

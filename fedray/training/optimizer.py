@@ -1,6 +1,6 @@
 """SGD and Adam as torch.optim defines them, for tensors whose first axis counts clients.
 
-Products and sums are separate operations throughout. Fused ones round differently in a vector
+Products and sums are separate operations in a stack. Fused ones round differently in a vector
 loop and in its scalar tail, which would tie a client's bits to its slot in the stack.
 """
 
@@ -55,6 +55,9 @@ class StackedOptimizer:
             elif settings.weight_decay:
                 gradient = gradient + weight * settings.weight_decay
 
+            if corrections is not None and len(self.steps) == 1:
+                self._adam_alone(index, gradient, *corrections.flatten().tolist())
+                continue
             if corrections is not None:
                 rate, root = corrections.view(2, count, *[1] * (weight.ndim - 1))
                 mean = self.moments["mean"][index][:count]
@@ -67,6 +70,13 @@ class StackedOptimizer:
                 velocity = self.moments["velocity"][index][:count]
                 gradient = velocity.mul_(settings.momentum).add_(gradient)
             weight.sub_(gradient * settings.rate)
+
+    def _adam_alone(self, index: int, gradient: Tensor, rate: float, root: float) -> None:
+        """A client that trains alone has no slot, so it can use the fused operations."""
+        mean = self.moments["mean"][index].lerp_(gradient, 1 - BETA1)
+        square = self.moments["square"][index].mul_(BETA2)
+        square.addcmul_(gradient, gradient, value=1 - BETA2)
+        self.weights[index].addcdiv_(mean, square.sqrt().add_(EPSILON * root), value=-rate * root)
 
     def _bias_corrections(self, count: int) -> Tensor:
         steps = self.steps[:count].tolist()

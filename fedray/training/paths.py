@@ -36,6 +36,8 @@ class TrainingPath:
 def choose_path(model: nn.Module, task: Task, settings: Train) -> TrainingPath:
     if settings.path == "one_by_one":
         return TrainingPath("train.path says so")
+    if (reason := getattr(model, "one_by_one_because", None)) and settings.path == "auto":
+        return TrainingPath(reason)
     size = sum(tensor.numel() for tensor in model.parameters())
     if settings.path == "auto" and size > LARGEST_STACKED:
         return TrainingPath(f"stacking gains nothing above {LARGEST_STACKED:,} weights")
@@ -48,6 +50,8 @@ def choose_path(model: nn.Module, task: Task, settings: Train) -> TrainingPath:
 def _obstacle(model: nn.Module, task: Task) -> str | None:
     if is_dense(model, task.input_shape):
         return None
+    if reason := getattr(model, "one_by_one_because", None):
+        return str(reason)
     batch_norm = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
     if Layout.of(model).statistics or any(isinstance(m, batch_norm) for m in model.modules()):
         return "padding would corrupt BatchNorm's statistics"

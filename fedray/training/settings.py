@@ -9,6 +9,8 @@ class Train(Settings):
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: NonNegative | None = None
     """By default 0.05 for SGD and 0.001 for Adam."""
+    decay: Literal["none", "linear"] = "none"
+    """With `linear`, a job dispatched in round r of R uses lr x (1 - (r - 1) / R)."""
     momentum: BelowOne = 0.0
     """For SGD."""
     weight_decay: NonNegative = 0.0
@@ -24,6 +26,12 @@ class Train(Settings):
     @property
     def rate(self) -> float:
         return self.lr if self.lr is not None else 0.05 if self.optimizer == "sgd" else 0.001
+
+    def after(self, done: int, rounds: int) -> "Train":
+        """With the rate that holds once `done` of `rounds` have ended."""
+        if self.decay == "none":
+            return self
+        return self.model_copy(update={"lr": self.rate * (1 - done / rounds)})
 
     @property
     def plain_sgd(self) -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor
 from fedray.core.arrays import Array, State
 from fedray.core.kinds import Family, Kind
 from fedray.core.layout import Layout
+from fedray.core.updates import Updates
 from fedray.engine.jobs import ClientBuilder, Workers
 from fedray.engine.setup import Setup
 from fedray.tasks.task import Metrics
@@ -24,6 +25,8 @@ class Outline:
     """In float32 values."""
     paths: dict[str, str]
     """How each set of clients trains, in words."""
+    frozen_size: int = 0
+    """Values that go to each actor once."""
 
 
 class ServerSide(Protocol):
@@ -35,14 +38,21 @@ class ServerSide(Protocol):
 
     def clients(self) -> ClientBuilder: ...
 
-    def apply(self, aggregate: Tensor, statistics: Tensor) -> bool:
-        """Make the next version, unless it would not be finite."""
+    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Updates) -> bool:
+        """Make the next version, unless it would not be finite.
+
+        `averaged` holds the rows as they reached the aggregator.
+        """
         ...
 
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics: ...
 
     def result(self) -> dict[str, Array]:
         """The tensors of model.safetensors, asked for right after an evaluation."""
+        ...
+
+    def exports(self) -> dict[str, Array]:
+        """Further files for the run's folder, as bytes by path."""
         ...
 
     def snapshot(self) -> State: ...

@@ -13,6 +13,7 @@ from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError, under
 from fedray.core.layout import Layout, assign, named_tensors
 from fedray.core.settings import Count, Positive, Whole
+from fedray.core.updates import Updates
 from fedray.engine.exchanges.base import Exchange, Outline
 from fedray.engine.exchanges.logit_clients import LogitClients, own_model
 from fedray.engine.jobs import ClientBuilder, Order, Workers
@@ -74,6 +75,7 @@ class Logits(Exchange):
                 "the aggregate replaces the consensus, so there is no server optimizer to set.",
             ),
             ("train", "prox_mu"): (bool(scenario.train.prox_mu), "there is no global model."),
+            ("train", "decay"): (scenario.train.decay != "none", "is not offered with logits."),
             ("init",): (scenario.init is not None, "there is no global model to start from."),
             ("attackers",): (
                 not len(honest_clients(setup)),
@@ -125,7 +127,7 @@ class LogitServer:
     def clients(self) -> ClientBuilder:
         return partial(LogitClients, self.setup, self.exchange)
 
-    def apply(self, aggregate: Tensor, statistics: Tensor) -> bool:
+    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Updates) -> bool:
         if not aggregate.isfinite().all():
             return False
         self.version = aggregate.numpy().copy()
@@ -161,6 +163,9 @@ class LogitServer:
             for name, tensor in named_tensors(model).items():
                 tensors[f"client_{client}.{name}"] = tensor.numpy()
         return tensors
+
+    def exports(self) -> dict[str, Array]:
+        return {}
 
     def snapshot(self) -> State:
         return {"version": self.version}

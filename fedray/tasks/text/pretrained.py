@@ -1,0 +1,88 @@
+"""A pretrained model's files, fetched once and from then on read from their folder."""
+
+from dataclasses import dataclass
+from functools import cache
+from hashlib import file_digest, sha256
+from pathlib import Path
+from typing import Any
+
+from fedray.core.errors import InputError
+
+SMALL_FILES = ["*.json", "*.txt", "*.model"]
+
+
+def transformers() -> Any:
+    try:
+        import transformers as library
+    except ImportError as error:
+        raise InputError('pretrained models need an extra: pip install ".[text]".') from error
+    library.logging.set_verbosity_error()
+    library.logging.disable_progress_bar()
+    return library
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str
+    folder: Path
+    fingerprint: str
+    remote_code: bool
+    special_tokens: tuple[tuple[str, str], ...]
+
+    def config(self) -> Any:
+        return transformers().AutoConfig.from_pretrained(
+            self.folder, trust_remote_code=self.remote_code
+        )
+
+    def tokenizer(self) -> Any:
+        library = transformers()
+        # Given tokens, the model's own tokenizer.json is taken as it is, whatever its config says.
+        reader = library.PreTrainedTokenizerFast if self.special_tokens else library.AutoTokenizer
+        tokenizer = reader.from_pretrained(
+            self.folder, trust_remote_code=self.remote_code, **dict(self.special_tokens)
+        )
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
+        tokenizer.padding_side = tokenizer.truncation_side = "right"
+        return tokenizer
+
+
+def fetch(name: str, revision: str | None, remote_code: bool, allow_pickle: bool) -> Path:
+    if Path(name).is_dir():
+        return Path(name)
+    transformers()
+    from huggingface_hub import snapshot_download
+
+    def download(weights: str) -> Path:
+        wanted = [*SMALL_FILES, weights, *["*.py"] * remote_code]
+        options: Any = {"revision": revision, "allow_patterns": wanted, "ignore_patterns": ["*/*"]}
+        return Path(snapshot_download(name, **options))
+
+    try:
+        folder = download("model*.safetensors")
+        if allow_pickle and not any(folder.glob("*.safetensors")):
+            folder = download("pytorch_model*.bin")
+    except Exception as error:
+        reason = str(error).split("\n")[0]
+        message = f"{name!r} is no folder, and can't be had from the hub: {reason}"
+        raise InputError(message, ("name",)) from error
+    return folder
+
+
+def fingerprint(folder: Path, allow_pickle: bool) -> str:
+    weights = sorted(folder.glob("model*.safetensors"))
+    if not weights and allow_pickle:
+        weights = sorted(folder.glob("pytorch_model*.bin"))
+    if not weights:
+        raise InputError(
+            "this model has no safetensors weights. If it has pickled ones and you trust its "
+            "publisher, set `allow_pickle: true`.",
+            ("name",),
+        )
+    digests = [_digest(path, path.stat().st_mtime_ns) for path in weights]
+    return sha256("".join(digests).encode()).hexdigest()
+
+
+@cache
+def _digest(path: Path, modified: int) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,38 @@
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedray.tasks.task import Examples, Task
+
+if TYPE_CHECKING:
+    from fedray.tasks.text.pretrained import Pretrained
+
+PADDING = -1
+
+
+@dataclass
+class TextTask(Task):
+    """Inputs are sentences until a model adapts the task, and then padded token ids."""
+
+    pretrained: "Pretrained | None" = None
+
+    evaluation_batch: ClassVar[int] = 64
+
+    def decode(self, stored: Tensor) -> Tensor:
+        return stored.long()
+
+    def predict(
+        self, model: nn.Module, examples: Examples, device: str = "cpu", triggered: bool = False
+    ) -> Tensor:
+        # Sentences of like length go together, so that little is spent on padding.
+        order = (examples.inputs != PADDING).sum(axis=1).argsort(kind="stable")
+        by_length = Examples(examples.inputs[order], examples.labels[order])
+        return super().predict(model, by_length, device, triggered)[torch.tensor(np.argsort(order))]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.digest(self.pretrained.fingerprint if self.pretrained else "")

@@ -1,0 +1,23 @@
+# Jeong and Kim's comparison with GPT-2 on Banking77, at a size for two cores: offsite tuning with
+# its plug-in model, zero-shot (a linear probe) and full fine-tuning. One data owner.
+rounds: 3
+data:
+  kind: text
+  path: ${FEDRAY_DATA}/banking77/train.csv
+  test_path: ${FEDRAY_DATA}/banking77/test.csv
+  label: category
+  validation_fraction: 0.04
+  max_train_rows: 1540
+  max_test_rows: 1000
+model: {kind: hf, name: openai-community/gpt2, max_length: 24, precision: bfloat16}
+clients: {count: 1}
+train: {optimizer: adamw, decay: linear, batch_size: 32, keep_optimizer: true}
+evaluate: {every: 3}
+checkpoint: {seconds: 600}
+sweep:
+  variants.method:
+    full: {train.lr: 3e-4}
+    offsite:
+      train.lr: 1e-3
+      exchange: {kind: offsite, plugin_head: also_leaky, leaky_epochs: 3, leaky_lr: 1e-2}
+    zero-shot: {model.tune: head, train.lr: 1e-2}
