@@ -16,7 +16,7 @@ from fedray.core.errors import InputError
 class Layout:
     """`size` values that defenses judge, then `statistics` BatchNorm values that they don't."""
 
-    shapes: dict[str, tuple[int, ...]]
+    shapes: Mapping[str, tuple[int, ...]]
     statistics: int = 0
 
     @classmethod

@@ -195,7 +195,7 @@ class ExactServer(LoraServer):
             name.removeprefix("network.base_model.model."): change.shape[1]
             for name, change in changes.items()
         }
-        wide = Classifier(deepcopy(self.model).network.unload(), self.model.bfloat16)
+        wide = Classifier(deepcopy(self.model).network.unload(), self.model.autocast)
         wide = self.exchange.adapt(wide, rank_pattern=ranks, alpha_pattern=ranks)
         for name, layer in adapted_layers(wide).items():
             layer.lora_A[ADAPTER].weight.copy_(torch.eye(layer.in_features))

@@ -39,10 +39,10 @@ class Classifier(nn.Module):
 
     one_by_one_because = "its batches differ in length"
 
-    def __init__(self, network: Any, bfloat16: bool) -> None:
+    def __init__(self, network: Any, autocast: bool) -> None:
         super().__init__()
         self.network: Any = network
-        self.bfloat16 = bfloat16
+        self.autocast = autocast
 
     def encode(self, ids: Tensor) -> dict[str, Tensor]:
         mask = ids != PADDING
@@ -53,7 +53,7 @@ class Classifier(nn.Module):
         return {"input_ids": padded, "attention_mask": mask.long()}
 
     def forward(self, ids: Tensor) -> Tensor:
-        with torch.autocast(ids.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(ids.device.type, torch.bfloat16, enabled=self.autocast):
             logits: Tensor = self.network(**self.encode(ids)).logits
         return logits.float()
 
