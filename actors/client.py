@@ -8,6 +8,7 @@ import numpy as np
 import ray
 import torch
 
+from fedray.actors.parcel import Parcel
 from fedray.actors.process import tune_process
 from fedray.core.arrays import Array
 from fedray.engine.jobs import ClientSide, Order, Result
@@ -25,22 +26,19 @@ class ClientActor:
     def describe(self) -> dict[str, Any]:
         return {"pid": os.getpid(), "gpus": [str(gpu) for gpu in ray.get_gpu_ids()]}
 
-    def load(self, builder: "list[ray.ObjectRef[Any]]") -> ClientSide:
-        """Each call names its run, so a restarted actor needs no telling.
-
-        The reference comes in a list, which keeps Ray from fetching it every time.
-        """
-        if self.loaded is None or self.loaded[0] != builder[0].hex():
+    def load(self, builder: Parcel) -> ClientSide:
+        """Each call names its run, so a restarted actor needs no telling."""
+        if self.loaded is None or self.loaded[0] != builder.reference.hex():
             self.loaded = None
-            self.loaded = builder[0].hex(), ray.get(builder[0])(self.device)
+            self.loaded = builder.reference.hex(), builder.open()(self.device)
         return self.loaded[1]
 
-    def warm_up(self, builder: "list[ray.ObjectRef[Any]]") -> None:
+    def warm_up(self, builder: Parcel) -> None:
         self.load(builder)
 
     def work(
         self,
-        builder: "list[ray.ObjectRef[Any]]",
+        builder: Parcel,
         orders: Sequence[tuple[Any, ...]],
         numbers: Sequence[int],
         *versions: Array,

@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 
+from fedray.actors.parcel import Parcel
 from fedray.actors.team import BENCH, Shape, Team
 from fedray.core.errors import RunError
 from fedray.runs.checkpoint import Packed
@@ -31,7 +32,8 @@ def drive(
     team: Team | None = None
     try:
         team = _ready_team(shape, actors or resources.actors or 1)
-        _await(team.server.begin.remote(writer.setup, team.clients, checkpoint), stop)
+        setup = Parcel.of(writer.setup, writer.setup.plugins)
+        _await(team.server.begin.remote(setup, team.clients, checkpoint), stop)
         coming = team.server.advance.remote(pause_after)
         while not writer.complete and writer.summary["rounds"] != pause_after:
             # One call is always queued, so the server never waits for the disk.

@@ -6,20 +6,21 @@ from typing import Any
 
 import ray
 
+from fedray.actors.parcel import Parcel
 from fedray.core.arrays import Array
+from fedray.core.plugins import Plugin
 from fedray.engine.jobs import ClientBuilder, Order, Result
 
 INLINE_BYTES = 100_000
 
 
 class Pool:
-    def __init__(self, actors: Sequence[Any]) -> None:
-        self.actors = actors
-        self.builder: list[Any] = []
+    def __init__(self, actors: Sequence[Any], plugins: Sequence[Plugin]) -> None:
+        self.actors, self.plugins = actors, plugins
         self.stored: dict[int, Any] = {}
 
     def load(self, build: ClientBuilder) -> None:
-        self.builder = [ray.put(build)]
+        self.builder = Parcel.of(build, self.plugins)
         ray.get([actor.warm_up.remote(self.builder) for actor in self.actors])
 
     def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:

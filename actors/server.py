@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from fedray.actors.parcel import Parcel
 from fedray.actors.pool import Pool
 from fedray.actors.process import tune_process
-from fedray.engine.setup import Setup
 from fedray.engine.simulation import Simulation
 from fedray.runs.checkpoint import Packed, pack, unpack
 from fedray.runs.progress import Ending, Progress
@@ -22,8 +22,9 @@ class ParameterServer:
     def describe(self) -> dict[str, Any]:
         return {"pid": os.getpid()}
 
-    def begin(self, setup: Setup, clients: Sequence[Any], checkpoint: Packed | None) -> None:
-        self.simulation = Simulation(setup, Pool(clients))
+    def begin(self, parcel: Parcel, clients: Sequence[Any], checkpoint: Packed | None) -> None:
+        self.__dict__.pop("simulation", None)  # Two large models need not be alive at once.
+        self.simulation = Simulation(parcel.open(), Pool(clients, parcel.plugins))
         if checkpoint is not None:
             self.simulation.restore(unpack(checkpoint))
         self.failed = False

@@ -124,15 +124,23 @@ def check(scenario: Source, *, changes: Sequence[str] = ()) -> str:
 
 
 def defend(
-    updates: Tensor, chain: Sequence[Mapping[str, Any] | str], *, seed: int | None = 0
+    updates: Tensor,
+    chain: Sequence[Mapping[str, Any] | str],
+    *,
+    seed: int | None = 0,
+    model: Tensor | None = None,
+    trusted: Tensor | None = None,
 ) -> Defended:
     """Apply a defense chain to an [n, d] matrix, as round 1 of a run would. Needs no Ray.
 
-    Logits go in as [n, public rows, classes].
+    Logits go in as [n, public rows, classes]. `model` is the global model that FLAME adds to
+    the updates, and `trusted` the server's own update for FLTrust and AFLGuard.
 
     The same seed gives the same noise: in a loop of your own, pass the round's number, or None
     for fresh noise each time.
     """
     document = as_document({"defense": chain})
     with locating(document, ""):
-        return defend_rows(torch.as_tensor(updates), Defense.model_validate(document), seed)
+        return defend_rows(
+            torch.as_tensor(updates), Defense.model_validate(document), seed, model, trusted
+        )

@@ -34,6 +34,9 @@ Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in train.lr=0.1."),
 ]
+Plugins = Annotated[
+    list[Path] | None, typer.Option("--plugin", metavar="FILE", help="Include this file's kinds.")
+]
 Port = Annotated[
     int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics on 127.0.0.1.")
 ]
@@ -100,10 +103,12 @@ def list_(
     topic: Annotated[
         str | None, typer.Argument(help="defenses, attacks, scenarios, data, protocols ...")
     ] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Show what exists; with a topic, each one's parameters too."""
-    from fedray.config import catalog
+    from fedray.config import catalog, validation
 
+    validation.use_plugins(plugins or [])
     if topic is None:
         for name in catalog.topics():
             print(_wrapped(f"{name}: {', '.join(item.name for item in catalog.items(name))}", 0))
@@ -122,10 +127,12 @@ def _wrapped(text: str, indent: int) -> str:
 
 
 @app.command()
-def schema() -> None:
+def schema(plugins: Plugins = None) -> None:
     """Print the JSON Schema of a scenario, for editors."""
     from fedray.config.catalog import json_schema
+    from fedray.config.validation import use_plugins
 
+    use_plugins(plugins or [])
     print(json.dumps(json_schema(), indent=2))
 
 

@@ -10,9 +10,10 @@ from fedray.actors import cluster
 from fedray.actors.resources import fit
 from fedray.config.document import Block, locating
 from fedray.config.reading import Source, read_document
-from fedray.core.errors import InputError, under
+from fedray.config.validation import validate
+from fedray.core.errors import under
 from fedray.engine.prepare import Loader, load_task, prepare
-from fedray.engine.scenario import Resources, Scenario
+from fedray.engine.scenario import Resources
 from fedray.engine.setup import Setup
 from fedray.monitor.display import display
 from fedray.monitor.exporter import Exporter
@@ -22,13 +23,10 @@ from fedray.runs.writer import RunWriter
 
 def set_up(document: Block, label: str, load: Loader = load_task, side_by_side: int = 1) -> Setup:
     with locating(document, label):
-        if document.get("sweep") is not None:
-            message = "this is a study: use `fedray sweep`, or --set sweep=null for a single run."
-            raise InputError(message, ("sweep",))
-        scenario = Scenario.model_validate({k: v for k, v in document.items() if k != "sweep"})
+        scenario, plugins = validate(document)
         with under("init"):
             initial = None if scenario.init is None else stored_model(Path(scenario.init))
-        setup = prepare(scenario, load, initial)
+        setup = prepare(scenario, load, initial, plugins)
         fit(scenario.resources, cluster.available(), scenario.protocol.at_once * side_by_side)
     return setup
 

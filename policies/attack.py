@@ -1,16 +1,23 @@
-"""The interface of an attack."""
+"""The interface of an attack. What it may know is what its views hold."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from torch import Tensor
 
+from fedray.core.arrays import State
 from fedray.core.kinds import Family, Kind
 from fedray.core.updates import Payload
-from fedray.tasks.task import Trigger
+from fedray.tasks.task import Task, Trigger
+from fedray.training.steering import Steering, Trainee
 
 ATTACKS = Family("attacks", "attack")
+
+Knowledge = Literal["own", "colluding", "omniscient"]
+KNOWLEDGE: tuple[Knowledge, ...] = ("own", "colluding", "omniscient")
+"""Each includes the one before."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,12 @@ class LocalView:
     rng: np.random.Generator
     classes: int
     trigger: Trigger | None
+    rank: int
+    """The client's place in its group, from 0."""
+    round: int
+    """The one that was open at dispatch."""
+    state: State
+    """This attack's own on this client, kept if the job arrives. Replace its values."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +40,21 @@ class UploadView:
     """What an attacker has when it uploads."""
 
     rng: np.random.Generator
+    updates: int
+    """How many a round has, by the protocol."""
+    attackers: int
+    """How many of them its group sends: the true count if colluders in a synchronous round can
+    know it, otherwise the planned or expected one."""
+    leverage: float
+    """The share of its upload that it expects a plain mean to add to the model."""
 
 
 class Attack(Kind):
     """Override one or more hooks. None may change its arguments in place."""
 
     family: ClassVar[Family] = ATTACKS
+    knowledge: ClassVar[Knowledge] = "own"
+    """The least that its group must have."""
     only_for: ClassVar[Payload | None] = None
     needs_backdoor: ClassVar[bool] = False
 
@@ -40,12 +62,35 @@ class Attack(Kind):
         """The batch to train on in place of this one, of the same size."""
         return inputs, labels
 
+    def steer(self, trainee: Trainee, view: LocalView) -> Steering:
+        """Called as local training begins. A steered job trains one by one."""
+        return Steering()
+
     def rewrite(self, update: Tensor, view: UploadView) -> Tensor:
         """The vector to upload in place of this one."""
         return update
 
+    def delay(self, now: float, seconds: float) -> float:
+        """How long a job dispatched `now` takes, in place of `seconds`."""
+        return seconds
+
+    def check(self, task: Task, updates_a_round: int) -> None:
+        """Raise InputError for what can't work."""
+
     def overrides(self, hook: str) -> bool:
-        return getattr(type(self), hook) is not getattr(Attack, hook)
+        own: Callable[..., object] = getattr(type(self), hook)
+        return own is not getattr(Attack, hook)
+
+
+class InformedAttack(Attack):
+    """An attack that works from honest updates: its own group's, or everyone's if omniscient."""
+
+    knowledge: ClassVar[Knowledge] = "colluding"
+    fewest_seen: ClassVar[int] = 2
+
+    def forge(self, seen: Tensor, view: UploadView) -> Tensor | None:
+        """From [m, d] honest updates, the vector to upload; None sends the honest one."""
+        raise NotImplementedError
 
 
 AnyAttack = Annotated[Attack, ATTACKS]

@@ -1,7 +1,6 @@
-"""A defense chain: checked before a run, applied once a round."""
+"""A defense chain, applied once a round."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,8 +8,7 @@ from torch import Tensor
 
 from fedray.core import geometry
 from fedray.core.arrays import State
-from fedray.core.errors import InputError
-from fedray.core.updates import Payload, Updates
+from fedray.core.updates import Updates
 from fedray.policies.stage import Context, ServerView, Stage
 
 NON_FINITE = "non_finite"
@@ -32,65 +30,42 @@ class Verdict:
         return torch.tensor([stage is None for stage in self.rejected_by], dtype=torch.bool)
 
 
-def name_stages(stages: Sequence[Stage]) -> None:
-    """Give each stage a name of its own: its state and its random stream hang on it."""
-    seen: Counter[str] = Counter()
-    taken = {NON_FINITE}
-    for index, stage in enumerate(stages):
-        seen[stage.kind] += 1
-        if stage.name is None:
-            stage.name = stage.kind if seen[stage.kind] == 1 else f"{stage.kind}_{seen[stage.kind]}"
-        if stage.name in taken:
-            raise InputError(f"the name {stage.name!r} is taken.", (index, "name"))
-        taken.add(stage.name)
+@dataclass(frozen=True)
+class Intake:
+    """What the chain itself needs and hands to no stage unasked. Tensors have one entry a row."""
+
+    finite: Tensor
+    attacked: Tensor | None = None
+    """For the oracle alone."""
+    pools: Tensor | None = None
+    """The protocol's own buffers, whose means the first rule that compares updates gets."""
+    trusted_update: Callable[[], Tensor] | None = None
 
 
-def check_chain(stages: Sequence[Stage], count: int, source: str, payload: Payload) -> None:
-    """Refuse a chain that cannot work on the `count` updates a round that `source` gives."""
-    for index, stage in enumerate(stages):
-        if stage.only_for not in (None, payload):
-            message = f"{stage.label} works on {stage.only_for}, and these updates are {payload}."
-            raise InputError(message, (index,))
-    ends = [stage.rounds.last + 1 for stage in stages if stage.rounds.last is not None]
-    for round_ in sorted({stage.rounds.first for stage in stages} | set(ends)):
-        _check_round(stages, count, source, round_)
+class Passage:
+    """The rows on their way through the chain, and which uploads each stands for."""
 
+    def __init__(self, updates: Updates) -> None:
+        self.updates, self.verdict = updates, Verdict([None] * len(updates))
+        self.places = torch.arange(len(updates), device=updates.rows.device)
+        """The uploads that are still in."""
+        self.row_of = self.places.clone()
 
-def _check_round(stages: Sequence[Stage], count: int, source: str, round_: int) -> None:
-    closer: Stage | None = None
-    bounded = softened = False
-    for index, stage in enumerate(stages):
-        if round_ not in stage.rounds:
-            continue
-        hooks, (fewest, condition) = stage.hooks(), stage.needs()
-        problem = None
-        if closer is not None and hooks - {"adjust"}:
-            problem = (
-                f"works on single updates, but after {closer.label} only their aggregate is "
-                "left. Filters and transforms come first, then at most one aggregator."
+    def filter(self, keep: Tensor, label: str) -> None:
+        keep = torch.as_tensor(keep, device=self.places.device)
+        if keep.dtype != torch.bool or keep.shape != (len(self.updates),):
+            raise ValueError(
+                f"{label} must return one boolean a row, not {keep.dtype} {list(keep.shape)}"
             )
-        elif count < fewest:
-            problem = (
-                f"needs {condition}, that is {fewest} updates, but {source} gives it {count}. "
-                "Assume fewer attackers or collect more updates a round."
-            )
-        elif stage.compares and count == 1:
-            problem = f"compares updates with each other, but {source} gives it one at a time."
-        elif stage.needs_bound() and not bounded:
-            problem = (
-                f"scales with the clip bound, but no clip stands before it in round {round_}. "
-                "Add one, or give `std` in place of `sigma`."
-            )
-        elif stage.applies_softmax and softened:
-            problem = "applies a softmax itself, and an earlier stage already did."
-        if problem:
-            raise InputError(f"{stage.label} {problem}", (index,))
-        if "aggregate" in hooks or hooks == {"adjust"}:
-            closer = stage
-        softened = softened or stage.applies_softmax
-        bounded = bounded or stage.enforced_bound() is not None
-        if stage.survivors(count) != count:
-            count, source = stage.survivors(count), stage.label
+        stays = keep[self.row_of]
+        for place in self.places[~stays].tolist():
+            self.verdict.rejected_by[place] = label
+        self.places, self.row_of = self.places[stays], (keep.cumsum(0) - 1)[self.row_of[stays]]
+        self.updates = self.updates.select(keep)
+
+    def merge(self, groups: Tensor) -> None:
+        _, groups = groups.unique(return_inverse=True)
+        self.updates, self.row_of = self.updates.merge(groups), groups[self.row_of]
 
 
 class Chain:
@@ -98,59 +73,74 @@ class Chain:
         self.stages = stages
         self.state: State = {}
 
-    def apply(self, updates: Updates, finite: Tensor, server: ServerView) -> Verdict:
-        """Filter and transform, damp stale rows, aggregate, adjust."""
-        verdict = Verdict([None if ok else NON_FINITE for ok in finite.tolist()])
-        places = finite.nonzero().flatten()
-        updates = updates.select(finite)
-        if not len(updates):
-            return replace(verdict, skipped="no finite update arrived")
+    def apply(self, updates: Updates, intake: Intake, server: ServerView) -> Verdict:
+        """Filter, group and transform; damp stale rows; aggregate; adjust."""
+        passage, pools = Passage(updates), intake.pools
+        passage.filter(intake.finite, NON_FINITE)
+        if not len(passage.updates):
+            return replace(passage.verdict, skipped="no finite update arrived")
 
-        active = self._active(server)
+        active = self._active(server, intake)
         for stage, context in active:
-            fewest, condition = stage.needs()
-            if len(updates) < fewest:
-                reason = f"{stage.label} needs {condition}, that is {fewest} updates"
-                return replace(verdict, skipped=f"{reason}, and got {len(updates)}")
-            if "keep" in stage.hooks():
-                keep = stage.keep(updates, context)
-                verdict.judged = True
-                for place in places[~keep].tolist():
-                    verdict.rejected_by[place] = stage.label
-                updates, places = updates.select(keep), places[keep]
-                if not len(updates):
-                    return replace(verdict, skipped=f"{stage.label} rejected every update")
-            if "transform" in stage.hooks():
-                updates = replace(updates, rows=stage.transform(updates, context))
+            if pools is not None and not stage.per_client:
+                passage.merge(pools[passage.places])
+                pools = None
+            if reason := self._pass(passage, stage, context, intake):
+                return replace(passage.verdict, skipped=reason)
+        if pools is not None and not any("aggregate" in stage.hooks() for stage, _ in active):
+            passage.merge(pools[passage.places])
 
-        updates = _damped(updates)
-        return replace(verdict, aggregate=self._close(updates, active), aggregated=updates)
+        damped = passage.updates.damped()
+        return replace(passage.verdict, aggregate=self._close(damped, active), aggregated=damped)
 
-    def _active(self, server: ServerView) -> list[tuple[Stage, Context]]:
+    def _active(self, server: ServerView, intake: Intake) -> list[tuple[Stage, Context]]:
         active, bound = [], None
         for stage in self.stages:
             if server.round in stage.rounds:
                 state = self.state.setdefault(stage.label, {})
-                active.append((stage, Context(stage.label, server, state, bound)))
+                trusted = intake.trusted_update if stage.needs_trusted else None
+                active.append((stage, Context(stage.label, server, state, bound, trusted)))
                 bound = stage.enforced_bound() or bound
         return active
+
+    @staticmethod
+    def _pass(passage: Passage, stage: Stage, context: Context, intake: Intake) -> str | None:
+        """Returns why the round can't go on, if it can't."""
+        (fewest, condition), count, hooks = stage.needs(), len(passage.updates), stage.hooks()
+        if count < fewest:
+            return f"{stage.label} needs {condition}, that is {fewest} updates, and got {count}"
+        if "keep" in hooks:
+            if stage.is_oracle and intake.attacked is not None:
+                keep = ~intake.attacked[passage.places]
+            else:
+                keep = stage.keep(passage.updates, context)
+            passage.filter(keep, stage.label)
+            passage.verdict.judged = True
+            if not len(passage.updates):
+                return f"{stage.label} rejected every update"
+        if "group" in hooks:
+            passage.merge(stage.group(passage.updates, context))
+        if "transform" in hooks:
+            rows = _like(passage.updates.rows, stage.transform(passage.updates, context), stage)
+            passage.updates = replace(passage.updates, rows=rows)
+        return None
 
     @staticmethod
     def _close(updates: Updates, active: list[tuple[Stage, Context]]) -> Tensor:
         for stage, context in active:
             if "aggregate" in stage.hooks():
-                aggregate = stage.aggregate(updates, context)
+                aggregate = _like(updates.rows[0], stage.aggregate(updates, context), stage)
                 break
         else:
             aggregate = geometry.mean(updates.rows, updates.weights)
         for stage, context in active:
             if "adjust" in stage.hooks():
-                aggregate = stage.adjust(aggregate, updates, context)
+                aggregate = _like(aggregate, stage.adjust(aggregate, updates, context), stage)
         return aggregate
 
 
-def _damped(updates: Updates) -> Updates:
-    if (updates.damping == 1).all():
-        return updates
-    rows = updates.rows * updates.damping.to(updates.rows)[:, None]
-    return replace(updates, rows=rows, damping=torch.ones_like(updates.damping))
+def _like(expected: Tensor, found: Tensor, stage: Stage) -> Tensor:
+    """A plugin's wrong shape could broadcast into a wrong number."""
+    if found.shape != expected.shape:
+        raise ValueError(f"{stage.label} returned {list(found.shape)}, not {list(expected.shape)}")
+    return found.detach().to(expected)

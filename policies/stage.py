@@ -1,6 +1,7 @@
 """The interface of a defense."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, ClassVar
 
@@ -16,7 +17,7 @@ from fedray.core.updates import Payload, Updates
 from fedray.core.windows import Rounds, Window
 
 DEFENSES = Family("defenses", "defense")
-HOOKS = ("keep", "transform", "aggregate", "adjust")
+HOOKS = ("keep", "group", "transform", "aggregate", "adjust")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,15 @@ class Context:
     """Kept between rounds and checkpointed. Replace its values; don't change them in place."""
     bound: float | None
     """The norm bound that the nearest earlier stage enforces, if any."""
+    _train_trusted: Callable[[], Tensor] | None = None
+    notes: State = field(default_factory=dict)
+    """For what one hook hands to the next within the round."""
+
+    def trusted_update(self) -> Tensor:
+        """The server's own update on its trusted rows, with a typical client's steps and rate."""
+        if self._train_trusted is None:
+            raise RuntimeError(f"{self.name} must declare `needs_trusted` to ask for this")
+        return self._train_trusted()
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -47,12 +57,18 @@ class Context:
 
 
 class Stage(Kind):
-    """One link of a defense chain. Override one or more of the four hooks."""
+    """One link of a defense chain. Override one or more of the five hooks."""
 
     family: ClassVar[Family] = DEFENSES
     compares: ClassVar[bool] = False
     """Whether the rule makes no sense on one update at a time."""
     only_for: ClassVar[Payload | None] = None
+    per_client: ClassVar[bool] = False
+    """Whether it needs to know whose each row is, and so can't follow a grouping."""
+    needs_trusted: ClassVar[bool] = False
+    one_slot_each: ClassVar[bool] = False
+    """Whether a buffer counts different clients while this stage stands."""
+    is_oracle: ClassVar[bool] = False
     applies_softmax: ClassVar[bool] = False
 
     name: Name | None = None
@@ -62,6 +78,10 @@ class Stage(Kind):
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
         """Filter: one boolean a row."""
+        raise NotImplementedError
+
+    def group(self, updates: Updates, context: Context) -> Tensor:
+        """One integer a row; the rows with the same are replaced by their mean."""
         raise NotImplementedError
 
     def transform(self, updates: Updates, context: Context) -> Tensor:

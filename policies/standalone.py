@@ -10,7 +10,8 @@ from fedray.core.errors import InputError, under
 from fedray.core.layout import Layout
 from fedray.core.settings import Settings
 from fedray.core.updates import Updates
-from fedray.policies.chain import Chain, check_chain, name_stages
+from fedray.policies.chain import Chain, Intake
+from fedray.policies.chain_checks import check_chain, name_stages
 from fedray.policies.stage import AnyStage, ServerView
 
 
@@ -27,7 +28,9 @@ class Defended:
     rejected_by: list[str | None]
 
 
-def defend_rows(rows: Tensor, settings: Defense, seed: int | None) -> Defended:
+def defend_rows(
+    rows: Tensor, settings: Defense, seed: int | None, model: Tensor | None, trusted: Tensor | None
+) -> Defended:
     if rows.ndim not in (2, 3) or not rows.numel() or not rows.is_floating_point():
         raise InputError(
             f"updates must be an [n, d] tensor of floats, not {list(rows.shape)} of {rows.dtype}."
@@ -38,10 +41,16 @@ def defend_rows(rows: Tensor, settings: Defense, seed: int | None) -> Defended:
             settings.defense, len(rows), "the matrix", "logits" if rows.ndim == 3 else "weights"
         )
     wide = rows.detach().flatten(1).to(torch.promote_types(rows.dtype, torch.float32))
+    for name, vector in (("model", model), ("trusted", trusted)):
+        if vector is not None and vector.shape != wide.shape[1:]:
+            raise InputError(f"`{name}` must be a vector of {wide.shape[1]} values.")
+    if trusted is None and any(stage.needs_trusted for stage in settings.defense):
+        raise InputError("this chain needs the server's own update: pass it as `trusted`.")
     layout = Layout({"update": tuple(rows.shape[1:])})
-    server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout)
-    finite = wide.isfinite().all(dim=1)
-    verdict = Chain(settings.defense).apply(Updates.fresh(wide), finite, server)
+    server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout, model=model)
+    own = None if trusted is None else trusted.to(wide).clone
+    intake = Intake(wide.isfinite().all(dim=1), trusted_update=own)
+    verdict = Chain(settings.defense).apply(Updates.fresh(wide), intake, server)
     if verdict.aggregate is None:
         raise InputError(f"there is no aggregate: {verdict.skipped}.")
     accepted = verdict.accepted.to(rows.device)

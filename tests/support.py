@@ -1,5 +1,6 @@
 """The real engine with its client half in this process, for tests that need no Ray."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,11 +10,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 from fedray.config.document import locating
 from fedray.config.reading import read_document
+from fedray.config.validation import validate
 from fedray.engine.prepare import prepare
-from fedray.engine.scenario import Scenario
 from fedray.engine.simulation import Simulation
 from fedray.runs.checkpoint import pack, unpack
 
@@ -39,7 +41,8 @@ def attackers(attack, clients=None, group=None, **entry):
 def set_up(scenario, *changes):
     document, label = read_document(scenario, changes)
     with locating(document, label):
-        return prepare(Scenario.model_validate({k: v for k, v in document.items() if k != "sweep"}))
+        scenario, plugins = validate(document)
+        return prepare(scenario, plugins=plugins)
 
 
 class LocalWorkers:
@@ -108,6 +111,17 @@ def shared(relative):
     if not root or not (Path(root) / relative).exists():
         pytest.skip(f"needs {relative} under FEDRAY_DATA")
     return Path(root) / relative
+
+
+def reference(method):
+    content = json.loads(shared("../reference/aggregators.json").read_text())
+    cases = [case for case in content["cases"] if case["method"] == method]
+    assert cases
+    return [(case, content["inputs"][case["input"]]) for case in cases]
+
+
+def double(values):
+    return torch.tensor(values, dtype=torch.float64)
 
 
 def command(*arguments, **options):

@@ -1,4 +1,3 @@
-import json
 from dataclasses import fields
 
 import numpy as np
@@ -7,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import shared
+from support import double, reference
 
 import fedray
 from fedray.core.updates import Updates
@@ -15,19 +14,17 @@ from fedray.engine.server_optimizer import Server
 from fedray.policies.stage import Context, ServerView
 
 
-def reference(method):
-    content = json.loads(shared("../reference/aggregators.json").read_text())
-    cases = [case for case in content["cases"] if case["method"] == method]
-    assert cases
-    return [(case, content["inputs"][case["input"]]) for case in cases]
-
-
-def double(values):
-    return torch.tensor(values, dtype=torch.float64)
-
-
 @pytest.mark.parametrize(
-    "method", ["krum", "multi_krum", "median", "trimmed_mean", "centered_clipping"]
+    "method",
+    [
+        "krum",
+        "multi_krum",
+        "median",
+        "trimmed_mean",
+        "centered_clipping",
+        "bulyan",
+        "geometric_median",
+    ],
 )
 def test_reference_vectors(method):
     for case, inputs in reference(method):
@@ -94,7 +91,7 @@ def test_defend_keeps_the_type_and_the_input(dtype):
         ([{"kind": "noise", "to": "sum"}, "median"], "only their aggregate is left"),
         ([{"kind": "noise", "sigma": 1}], "no clip stands before it"),
         ([{"kind": "clip", "rounds": "1-5"}, {"kind": "noise", "sigma": 1}], "in round 6"),
-        (["krum", "trimmed_mean"], "krum gives it 1"),
+        (["krum", "trimmed_mean"], "krum gives it one at a time"),
         ([{"kind": "multi_krum", "m": 9}], "n >= m"),
         ([{"kind": "clip", "name": "a"}, {"kind": "clip", "name": "a"}], "taken"),
         (["krumm"], "Did you mean 'krum'"),
@@ -115,4 +112,5 @@ def test_nothing_that_a_defense_is_handed_names_attackers():
     assert handed == {
         *("rows", "clients", "staleness", "weights", "damping"),
         *("name", "server", "state", "bound", "seed", "round", "layout", "model"),
+        *("notes", "_train_trusted"),
     }

@@ -88,7 +88,10 @@ def test_jobs_are_dropped_at_the_stated_rate_and_leave_no_state():
     outcome = simulate(scenario, "train={optimizer: adam, keep_optimizer: true}")
     dropped = outcome.rounds.dropped.sum()
     assert dropped / (dropped + 400) == pytest.approx(0.3, abs=0.06)
-    steps = {client: state["steps"] for client, state in outcome.simulation.fleet.states.items()}
+    steps = {
+        client: state["optimizer"]["steps"]
+        for client, state in outcome.simulation.fleet.states.items()
+    }
     assert steps == outcome.updates.client.value_counts().to_dict()
 
 

@@ -14,6 +14,7 @@ from fedray.core.errors import InputError, suggest
 from fedray.core.kinds import FAMILIES
 from fedray.core.windows import Window
 from fedray.engine.scenario import Scenario
+from fedray.policies.attack import Attack
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,10 @@ def describe(name: str, block: type[BaseModel]) -> Item:
             choices = ", ".join(f"`{choice}`" for choice in get_args(field.annotation))
             meaning = f"One of {choices}. {meaning}".strip()
         parameters.append(Parameter(key, default, meaning))
-    return Item(name, inspect.cleandoc(block.__doc__ or ""), parameters)
+    text = inspect.cleandoc(block.__doc__ or "")
+    if issubclass(block, Attack):
+        text += f"\n\nKnowledge needed: {block.knowledge}."
+    return Item(name, text, parameters)
 
 
 def _opening_comment(text: str) -> str:

@@ -4,7 +4,7 @@ from fedray.config.catalog import Item, describe, items, topics
 from fedray.core.settings import Settings
 from fedray.engine import groups, scenario
 from fedray.engine.server_optimizer import Server
-from fedray.policies.schedule import Entry
+from fedray.policies.schedule import Condition, Entry
 from fedray.training.settings import Train
 
 BLOCKS: dict[str, type[Settings]] = {
@@ -16,6 +16,7 @@ BLOCKS: dict[str, type[Settings]] = {
     "server": Server,
     "attackers": groups.AttackerGroup,
     "A schedule's entry": Entry,
+    "start_when, stop_when": Condition,
     "evaluate": scenario.Evaluate,
     "checkpoint": scenario.Checkpoint,
     "resources": scenario.Resources,

@@ -22,11 +22,13 @@ def norms(rows: Tensor) -> Tensor:
     return result
 
 
-def gram(rows: Tensor) -> Tensor:
-    """Every pair's inner product, in float64 and exactly symmetric."""
+def gram(rows: Tensor, offset: Tensor | None = None) -> Tensor:
+    """Every pair's inner product, of row + offset, in float64 and exactly symmetric."""
     products = rows.new_zeros((len(rows), len(rows)), dtype=torch.float64)
-    for block in rows.split(BLOCK, dim=1):
-        wide = block.double()
+    for start in range(0, rows.shape[1], BLOCK):
+        wide = rows[:, start : start + BLOCK].double()
+        if offset is not None:
+            wide = wide + offset[start : start + BLOCK]
         products.addmm_(wide, wide.T)
     return products.triu() + products.triu(1).T
 
@@ -36,6 +38,13 @@ def squared_distances(rows: Tensor) -> Tensor:
     squares = products.diagonal()
     distances = (squares[:, None] + squares[None, :]) - 2 * products
     return distances.nan_to_num(nan=torch.inf, posinf=torch.inf).clamp_min(0).fill_diagonal_(0)
+
+
+def cosines(rows: Tensor, offset: Tensor | None = None) -> Tensor:
+    """A zero row has cosine 0 with everything."""
+    products = gram(rows, offset)
+    lengths = products.diagonal().sqrt()
+    return (products / (lengths[:, None] * lengths[None])).nan_to_num(0, 0, 0).clamp(-1, 1)
 
 
 def clip(rows: Tensor, bound: float) -> Tensor:

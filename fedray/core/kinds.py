@@ -70,8 +70,12 @@ class Kind(Settings):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        cls.register()
+
+    @classmethod
+    def register(cls) -> None:
         name = cls.model_fields["kind"].default
-        if not isinstance(name, str):
+        if not isinstance(name, str) or "kind" not in cls.__annotations__:
             return
         known = cls.family.kinds.get(name)
         if known is not None and known.__module__ != cls.__module__:

@@ -1,6 +1,6 @@
 """What a defense is handed. Nothing here says who is malicious."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 import torch
@@ -37,3 +37,22 @@ class Updates:
         if keep.all():
             return self
         return Updates(*(getattr(self, field.name)[keep] for field in fields(self)))
+
+    def merge(self, groups: Tensor) -> "Updates":
+        """One row for each group, numbered from 0: its mean, of equal weight and from no client.
+
+        It takes its members' mean damping, and the staleness of the stalest.
+        """
+        members = torch.nn.functional.one_hot(groups).T
+        shares = members.double() / members.sum(dim=1, keepdim=True)
+        staleness = (members * self.staleness).amax(dim=1)
+        rows, damping = shares.to(self.rows) @ self.rows, shares @ self.damping
+        return Updates(
+            rows, torch.full_like(staleness, -1), staleness, torch.ones_like(damping), damping
+        )
+
+    def damped(self) -> "Updates":
+        if (self.damping == 1).all():
+            return self
+        rows = self.rows * self.damping.to(self.rows)[:, None]
+        return replace(self, rows=rows, damping=torch.ones_like(self.damping))

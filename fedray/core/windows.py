@@ -1,4 +1,4 @@
-"""Windows of rounds, written `20-60`, `61-`, `-10` or `7`."""
+"""Windows of rounds or of virtual seconds, written `20-60`, `61-`, `-10` or `7`."""
 
 import re
 from dataclasses import dataclass
@@ -23,15 +23,15 @@ class Window:
         return f"{self.first}-{'' if self.last is None else self.last}"
 
 
-def parse_rounds(text: Any) -> Window:
+def parse_window(text: Any, earliest: int) -> Window:
     if isinstance(text, Window):
         return text
     match = re.fullmatch(r"\s*(\d{1,12})?\s*([-\u2013])?\s*(\d{1,12})?\s*", str(text))
     if not match or not (match[1] or match[3]) or (match[3] and not match[2]):
         raise InputError(f"{text!r} is no window. Write it as 20-60, 61-, -10 or 7.")
-    first = int(match[1] or 1)
+    first = int(match[1] or earliest)
     last = first if not match[2] else int(match[3]) if match[3] else None
-    if first < 1:
+    if first < earliest:
         raise InputError("rounds are counted from 1.")
     if last is not None and last < first:
         raise InputError(f"the window {text} ends before it starts.")
@@ -40,7 +40,13 @@ def parse_rounds(text: Any) -> Window:
 
 Rounds = Annotated[
     Window,
-    PlainValidator(parse_rounds),
+    PlainValidator(lambda text: parse_window(text, earliest=1)),
     PlainSerializer(str),
     WithJsonSchema({"type": ["string", "integer"], "examples": ["20-60", "61-"]}),
+]
+Times = Annotated[
+    Window,
+    PlainValidator(lambda text: parse_window(text, earliest=0)),
+    PlainSerializer(str),
+    WithJsonSchema({"type": ["string", "integer"], "examples": ["600-1800"]}),
 ]

@@ -1,39 +1,56 @@
 """Who is sent the next job, whether it is attacked, and when it will be back."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from fedray.core.arrays import Array
 from fedray.core.streams import stream
 from fedray.engine.jobs import Job
+from fedray.engine.plot import Plot
+from fedray.engine.population import NONE
 from fedray.engine.setup import Setup
-from fedray.policies.schedule import first_match
 
 BLIND_DRAWS = 8
+TIME_DIGITS = 9
 
 
 class Dispatcher:
     def __init__(self, setup: Setup) -> None:
-        self.setup = setup
+        self.setup, self.plot = setup, Plot(setup)
         self.job_counts: Array = np.zeros(len(setup.population), dtype=np.int64)
         self.busy: Array = np.zeros(len(setup.population), dtype=bool)
         self.serial = 0
-        self.open_round(1)
 
-    def open_round(self, round_: int) -> None:
-        self.round = round_
-        self.rng = stream(self.setup.scenario.seed, "select", round_)
+    def open_round(self, round_: int, now: float, metrics: Mapping[str, float]) -> None:
+        scenario = self.setup.scenario
+        self.round, self.rng = round_, stream(scenario.seed, "select", round_)
+        self.plot.open_round(round_, metrics)
+        self.quotas = self.plot.quotas(round_, now)
+        self.absent = [
+            gang for gang, group in enumerate(scenario.attackers) if round_ < group.joins
+        ]
 
     def dispatch(self, now: float, deadline: float | None) -> Job:
-        setup, client = self.setup, self._idle_client()
+        setup, client = self.setup, self._next_client()
         number = int(self.job_counts[client])
         self.job_counts[client] += 1
         self.busy[client] = True
         self.serial += 1
 
-        gang = setup.gang_of(client)
-        entry = first_match(gang.schedule, self.round) if gang else None
+        gang = int(setup.population.gang[client])
+        entry = None if gang == NONE else self.plot.entry_for(gang, client, number, self.round, now)
         seconds, dropped = self._fate(client, number, attacked=entry is not None)
-        job = Job(now + seconds, self.serial, client, number, self.round, now, entry, None)
+        progress, arrives_at = 0.0, now + seconds
+        if entry is not None:
+            line = setup.entry_of(client, entry)
+            progress = line.progress(self.round, now, setup.scenario.rounds)
+            for attack in line.attacks_at(progress):
+                if attack.overrides("delay"):
+                    seconds = max(0.0, attack.delay(now, seconds))
+                    # Rounded, so that those who aim at one moment all hit it.
+                    arrives_at = max(now, round(now + seconds, TIME_DIGITS))
+        job = Job(arrives_at, self.serial, client, number, self.round, now, entry, progress, None)
         if dropped:
             # With no deadline, the server notices when the answer would have come.
             return job._replace(lost="dropped", arrives_at=now + (deadline or seconds))
@@ -48,11 +65,24 @@ class Dispatcher:
         dropped = rng.random() < scenario.clients.drop_rate
         return latency.vary(usual, rng), dropped
 
-    def _idle_client(self) -> int:
-        """Uniform over the idle. Drawing blindly first spares a scan of a large population."""
+    def _next_client(self) -> int:
+        """Forced attackers first; then uniform over the idle, without the groups that are
+        absent or have a quota. Drawing blindly spares a scan of a large population.
+        """
+        population = self.setup.population
+        for gang, left in self.quotas.items():
+            members = population.members(gang)
+            if left and len(idle := members[~self.busy[members]]):
+                self.quotas[gang] -= 1
+                return int(self.rng.choice(idle))
+        barred = [*self.absent, *self.quotas]
         for _ in range(BLIND_DRAWS):
             client = int(self.rng.random() * len(self.busy))
-            if not self.busy[client]:
+            if not self.busy[client] and not (barred and population.gang[client] in barred):
                 return client
         idle = np.flatnonzero(~self.busy)
-        return int(idle[self.rng.integers(len(idle))])
+        allowed = idle[~np.isin(population.gang[idle], barred)] if barred else idle
+        if not len(allowed):
+            # A slot is never left empty for the sake of a quota.
+            allowed = idle[~np.isin(population.gang[idle], self.absent)]
+        return int(allowed[self.rng.integers(len(allowed))])

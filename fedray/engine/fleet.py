@@ -1,6 +1,7 @@
 """The clients as the server sees them: jobs go out, and come back in virtual-time order."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from fedray.core.arrays import Array, State
 from fedray.engine.clock import Clock
@@ -22,10 +23,14 @@ class Fleet:
         self.events: Counter[str] = Counter()
         """Downloads and lost jobs of the open round."""
 
-    def open_round(self, round_: int, version: Array) -> None:
-        self.dispatcher.open_round(round_)
+    def open_round(self, round_: int, version: Array, metrics: Mapping[str, float]) -> None:
+        self.dispatcher.open_round(round_, self.clock.now, metrics)
         self.versions = self._needed_versions() | {round_ - 1: version}
         self.events = Counter()
+
+    @property
+    def now(self) -> float:
+        return self.clock.now
 
     @property
     def in_flight(self) -> int:
@@ -60,7 +65,14 @@ class Fleet:
         room = COMPUTE_AHEAD_BYTES // self.result_bytes
         jobs = sorted(waiting)[: max(1, room - len(self.computed))]
         orders = [
-            Order(job.client, job.number, job.version, job.entry, self.states.get(job.client))
+            Order(
+                job.client,
+                job.number,
+                job.version,
+                job.entry,
+                self.states.get(job.client),
+                job.progress,
+            )
             for job in jobs
         ]
         results = self.workers.work(orders, self.versions)
@@ -76,6 +88,7 @@ class Fleet:
             "now": self.clock.now,
             "pending": [list(job) for job in self.clock.pending],
             "serial": self.dispatcher.serial,
+            "plot": self.dispatcher.plot.snapshot(),
             "job_counts": self.dispatcher.job_counts.copy(),
             "versions": {str(number): flat for number, flat in self._needed_versions().items()},
             "states": {str(client): state for client, state in self.states.items()},
@@ -84,6 +97,7 @@ class Fleet:
     def restore(self, state: State) -> None:
         self.clock = Clock(state["now"], [Job(*fields) for fields in state["pending"]])
         self.dispatcher.serial = state["serial"]
+        self.dispatcher.plot.restore(state["plot"])
         self.dispatcher.job_counts = state["job_counts"]
         self.dispatcher.busy[[job.client for job in self.clock.pending]] = True
         self.versions = {int(number): flat for number, flat in state["versions"].items()}

@@ -5,8 +5,9 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from fedray.core.errors import InputError
-from fedray.core.settings import Fraction, Name, Settings, Whole
+from fedray.core.settings import Count, Fraction, Name, Settings, Whole
 from fedray.engine.latency import AnyLatency, Lognormal
+from fedray.policies.attack import KNOWLEDGE, Attack, Knowledge
 from fedray.policies.schedule import Entry
 from fedray.tasks.partitions import AnyPartition, Iid
 from fedray.tasks.task import AnyModel
@@ -49,8 +50,24 @@ class ClientGroup(Group):
 class AttackerGroup(Group):
     """Clients who attack on a schedule. Its `latency` and `train` hold for attacked jobs only."""
 
+    knowledge: Knowledge | None = None
+    """`own` update only, `colluding` with the group's honest updates, or `omniscient` with
+    everyone else's. By default the least that its attacks need."""
+    joins: Count = 1
+    """The first round in which these clients can be dispatched at all."""
     schedule: list[Entry] = []
     """The first entry that matches applies; with none, they train honestly."""
+
+    @model_validator(mode="after")
+    def _enough_knowledge(self) -> Self:
+        attacks = [attack for entry in self.schedule for attack in entry.attack]
+        neediest = max(
+            attacks, key=lambda attack: KNOWLEDGE.index(attack.knowledge), default=Attack
+        )
+        self.knowledge = self.knowledge or neediest.knowledge
+        if KNOWLEDGE.index(self.knowledge) < KNOWLEDGE.index(neediest.knowledge):
+            raise InputError(f"its attacks need at least `{neediest.knowledge}`.", ("knowledge",))
+        return self
 
 
 class Clients(Settings):

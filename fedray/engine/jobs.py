@@ -20,6 +20,8 @@ class Job(NamedTuple):
     dispatched_at: float
     entry: int | None
     """For an attacked job, its line in the schedule of the client's group."""
+    progress: float
+    """How far that line's ramp had come."""
     lost: Literal["dropped", "late"] | None
 
     @property
@@ -37,6 +39,7 @@ class Order(NamedTuple):
     version: int
     entry: int | None
     state: State | None
+    progress: float = 0.0
 
 
 @dataclass(slots=True)

@@ -40,6 +40,13 @@ class Population:
     def sizes(self) -> Array:
         return np.diff(self.starts)
 
+    @cached_property
+    def _members(self) -> list[Array]:
+        return [np.flatnonzero(self.gang == gang) for gang in range(self.gang.max() + 1)]
+
+    def members(self, gang: int) -> Array:
+        return self._members[gang] if gang < len(self._members) else np.arange(0)
+
     def rows_of(self, client: int) -> Array:
         return self.rows[self.starts[client] : self.starts[client + 1]]
 

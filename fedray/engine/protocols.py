@@ -1,19 +1,25 @@
 """Protocols: who is sent work, when a round ends, and what staleness costs."""
 
+from collections.abc import Iterator, Sequence
 from typing import Annotated, ClassVar, Literal, Protocol
 
 from pydantic import Field
 
+from fedray.core.arrays import State
 from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
 from fedray.core.settings import Count, NonNegative, Positive, Whole
 from fedray.engine.jobs import Arrival
 
 PROTOCOLS = Family("protocols", "protocol", default="sync")
+PATIENCE = 100
 
 
 class Traffic(Protocol):
     """What a protocol can do with the clients."""
+
+    @property
+    def now(self) -> float: ...
 
     @property
     def in_flight(self) -> int: ...
@@ -28,6 +34,7 @@ class FederatedProtocol(Kind):
     synchronous: ClassVar[bool] = False
     mixes_models: ClassVar[bool] = False
     """Whether a row is the client's model minus the current one, rather than its own delta."""
+    pools_updates: ClassVar[bool] = False
 
     def fit(self, clients: int) -> None:
         """Fill in the defaults that depend on the number of clients."""
@@ -41,9 +48,13 @@ class FederatedProtocol(Kind):
     def updates_a_round(self) -> int:
         raise NotImplementedError
 
-    def collect(self, traffic: Traffic) -> list[Arrival]:
-        """Run the clock until a round ends."""
+    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
+        """Run the clock until a round ends. `state` is the protocol's own, and checkpointed."""
         raise NotImplementedError
+
+    def pools(self, clients: Sequence[int], state: State) -> list[int] | None:
+        """The buffer that each client feeds, where there are several."""
+        return None
 
     def damping(self, staleness: int) -> float:
         return 1.0
@@ -82,7 +93,7 @@ class Sync(FederatedProtocol):
     def updates_a_round(self) -> int:
         return self.at_once
 
-    def collect(self, traffic: Traffic) -> list[Arrival]:
+    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
         traffic.top_up(self.at_once, self.deadline)
         arrivals = [traffic.next_arrival() for _ in range(traffic.in_flight)]
         return [arrival for arrival in arrivals if arrival]
@@ -105,13 +116,23 @@ class Asynchronous(FederatedProtocol):
     def at_once(self) -> int:
         return self.concurrency or 0
 
-    def collect(self, traffic: Traffic) -> list[Arrival]:
-        buffer: list[Arrival] = []
-        while len(buffer) < self.updates_a_round:
-            traffic.top_up(self.at_once)
-            if arrival := traffic.next_arrival():
-                buffer.append(arrival)
-        return buffer
+    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
+        arrivals, slots = [], set()
+        for arrival in self.arrivals(traffic):
+            arrivals.append(arrival)
+            slots.add(arrival.job.client if one_slot_each else arrival.job.serial)
+            if len(slots) == self.updates_a_round:
+                break
+        return arrivals
+
+    def arrivals(self, traffic: Traffic) -> Iterator[Arrival]:
+        """It ends, so that a client who answers in no time can't keep a round open for ever."""
+        for _ in range(PATIENCE * max(self.at_once, self.updates_a_round)):
+            arrival = None
+            while arrival is None:
+                traffic.top_up(self.at_once)
+                arrival = traffic.next_arrival()
+            yield arrival
 
     def damping(self, staleness: int) -> float:
         if self.staleness == "polynomial":
@@ -151,3 +172,51 @@ class FedAsync(Asynchronous):
 
     def damping(self, staleness: int) -> float:
         return self.alpha * super().damping(staleness)
+
+
+class Basgd(Asynchronous):
+    """Client i feeds buffer i mod B. Once no buffer is empty, the chain gets their B means, so a
+    fast attacker spoils only its own. Give it a robust rule, with B > 2f.
+
+    Yang and Li, "BASGD: Buffered Asynchronous SGD for Byzantine Learning".
+    """
+
+    kind: str = "basgd"
+    pools_updates: ClassVar[bool] = True
+    concurrency: Count | None = None
+    """By default all clients."""
+    staleness: Literal["constant", "polynomial", "hinge"] = "constant"
+    buffers: Count | None = None
+    """B; by default 10, or the number of clients if that is smaller."""
+    timeout: Positive | None = None
+    """Virtual seconds after which the clients who have answered are dealt over the buffers."""
+
+    def fit(self, clients: int) -> None:
+        self.concurrency = _at_most(clients, self.concurrency, clients, "concurrency")
+        self.buffers = _at_most(clients, self.buffers, 10, "buffers")
+
+    @property
+    def updates_a_round(self) -> int:
+        return self.buffers or 0
+
+    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
+        arrivals, fed, since = [], set(), traffic.now
+        for arrival in self.arrivals(traffic):
+            arrivals.append(arrival)
+            fed.update(self.pools([arrival.job.client], state))
+            if (
+                len(fed) < self.updates_a_round
+                and self.timeout
+                and traffic.now - since > self.timeout
+            ):
+                active, since = sorted({arrival.job.client for arrival in arrivals}), traffic.now
+                state.update(
+                    {str(c): place % self.updates_a_round for place, c in enumerate(active)}
+                )
+                fed = set(self.pools(active, state))
+            if len(fed) == self.updates_a_round:
+                break
+        return arrivals
+
+    def pools(self, clients: Sequence[int], state: State) -> list[int]:
+        return [state.get(str(client), client % self.updates_a_round) for client in clients]

@@ -15,6 +15,7 @@ class UpdateRecord(NamedTuple):
     norm: float
     loss: float
     attack: str | None
+    fell_back: bool
     accepted: bool | None
     rejected_by: str | None
 
@@ -24,7 +25,7 @@ RoundRecord = dict[str, Any]
 
 ROUND_FIELDS = frozenset(
     {"round", "virtual_time", "staleness", "skipped", "bytes_up", "bytes_down"}
-    | {"updates", "attacked", "rejected", "dropped", "late"}
+    | {"updates", "attacked", "rejected", "dropped", "late", "fell_back"}
 )
 
 

@@ -11,7 +11,7 @@ from fedray.engine.exchanges import AnyExchange, Deltas
 from fedray.engine.groups import AttackerGroup, Clients, Group
 from fedray.engine.protocols import AnyProtocol, Sync
 from fedray.engine.server_optimizer import Server
-from fedray.policies.chain import name_stages
+from fedray.policies.chain_checks import name_stages
 from fedray.policies.stage import AnyStage
 from fedray.tasks.backdoor import AnyBackdoor
 from fedray.tasks.task import MODELS, AnyData, AnyModel
@@ -52,6 +52,8 @@ class Scenario(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     rounds: Count = 50
     """A round is one server update, counted from 1."""
+    plugins: list[FilePath] = []
+    """Python files that add kinds. They are run, with your rights."""
     data: AnyData
     model: AnyModel | None = None
     """By default the usual one for the kind of data."""

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from fedray.core.arrays import Array
+from fedray.core.plugins import Plugin
 from fedray.engine.groups import AttackerGroup, ClientGroup
 from fedray.engine.latency import Latency
 from fedray.engine.population import NONE, Population
@@ -25,6 +26,7 @@ class Setup:
     population: Population
     initial: dict[str, Array] | None = None
     """The tensors of the run that `init` names."""
+    plugins: tuple[Plugin, ...] = ()
 
     def for_clients(self) -> "Setup":
         """Without the way to the pretrained model's files."""
@@ -71,7 +73,9 @@ class Setup:
     @cached_property
     def data_fingerprint(self) -> str:
         """Covers all that was read from files outside the scenario."""
-        digest = sha256(self.task.fingerprint.encode())
+        digest = sha256(
+            "".join([self.task.fingerprint, *(p.source for p in self.plugins)]).encode()
+        )
         population = self.population
         initial = [tensor for _, tensor in sorted((self.initial or {}).items())]
         for array in (population.rows, population.latency, population.attack_latency, *initial):

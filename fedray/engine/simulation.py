@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -9,14 +10,15 @@ import torch
 from torch import Tensor
 
 from fedray.core import geometry
-from fedray.core.arrays import Array, State
+from fedray.core.arrays import State
 from fedray.core.updates import Updates
-from fedray.engine.adversary import rewrite
 from fedray.engine.fleet import Fleet
+from fedray.engine.forgery import Forger, Sent
 from fedray.engine.jobs import Arrival, Job, Workers
+from fedray.engine.lifespan import Lifespan
 from fedray.engine.records import Detection, RoundRecord, UpdateRecord
 from fedray.engine.setup import Setup
-from fedray.policies.chain import NON_FINITE, Chain, Verdict
+from fedray.policies.chain import NON_FINITE, Chain, Intake, Verdict
 from fedray.policies.stage import ServerView
 from fedray.tasks.task import Metrics
 
@@ -30,7 +32,9 @@ class Simulation:
         workers.load(self.server.clients())
         self.fleet = Fleet(setup, workers, self.server.result_bytes)
         self.chain = Chain(self.scenario.defense)
-        self.detection = Detection()
+        self.forger = Forger(setup, self.server.layout.size)
+        self.protocol_state: State = {}
+        self.detection, self.lifespan = Detection(), Lifespan()
         self.round = 0
         """Rounds that have ended."""
         self.broken_clients: set[int] = set()
@@ -45,30 +49,36 @@ class Simulation:
 
     def play_round(self) -> tuple[RoundRecord, list[UpdateRecord]]:
         self.round += 1
-        self.fleet.open_round(self.round, self.server.version)
+        self.fleet.open_round(self.round, self.server.version, self.metrics)
         download_bytes = self.server.version.nbytes
-        arrivals = self.scenario.protocol.collect(self.fleet)
+        one_slot_each = any(s.one_slot_each and self.round in s.rounds for s in self.chain.stages)
+        arrivals = self.scenario.protocol.collect(self.fleet, self.protocol_state, one_slot_each)
+        sent = self.forger.as_sent(self.round, arrivals)
         if arrivals:
-            verdict, norms = self._aggregate(arrivals)
+            verdict, norms = self._aggregate([arrival.job for arrival in arrivals], sent)
         else:
             verdict, norms = Verdict([], skipped="no update arrived"), []
-        updates = self._update_records(arrivals, norms, verdict)
+        updates = self._update_records(arrivals, sent, norms, verdict)
+        self.fleet.dispatcher.plot.close_round(updates)
         if verdict.judged:
             self.detection.count(updates)
 
         record = self._round_record(updates)
         record["bytes_down"] = self.fleet.events["downloads"] * download_bytes
         record["bytes_up"] = sum(arrival.upload.nbytes for arrival in arrivals)
+        if record["attacked"]:
+            self.lifespan.last_attacked = self.round
         if reason := self.diverged or verdict.skipped:
             record["skipped"] = reason
         if self.over or self.round % self.scenario.evaluate.every == 0:
             self.metrics = self.server.evaluate(self.round, self.fleet.states, self.workers)
+            self.metrics |= self.lifespan.metrics(self.round, self.metrics)
             record |= self.metrics
         return record, updates
 
-    def _aggregate(self, arrivals: list[Arrival]) -> tuple[Verdict, list[float]]:
-        layout, jobs = self.server.layout, [arrival.job for arrival in arrivals]
-        uploads = torch.from_numpy(np.stack([self._as_sent(arrival) for arrival in arrivals]))
+    def _aggregate(self, jobs: list[Job], sent: list[Sent]) -> tuple[Verdict, list[float]]:
+        layout = self.server.layout
+        uploads = torch.from_numpy(np.stack([one.upload for one in sent]))
         rows, statistics = uploads[:, : layout.size], uploads[:, layout.size :]
         norms = geometry.norms(rows)
         finite = norms.isfinite() & statistics.isfinite().all(dim=1)
@@ -80,7 +90,14 @@ class Simulation:
 
         updates = self._updates(rows, jobs)
         view = ServerView(self.scenario.seed, self.round, layout, model)
-        verdict = self.chain.apply(updates, finite, view)
+        pools = self.scenario.protocol.pools([job.client for job in jobs], self.protocol_state)
+        intake = Intake(
+            finite,
+            attacked=torch.from_numpy(np.array([one.attack is not None for one in sent])),
+            pools=None if pools is None else torch.tensor(pools),
+            trusted_update=partial(self.server.trusted_update, self.round),
+        )
+        verdict = self.chain.apply(updates, intake, view)
         self._watch_for_divergence(jobs, finite)
         if verdict.aggregate is not None and verdict.aggregated is not None:
             accepted = verdict.accepted
@@ -88,11 +105,6 @@ class Simulation:
             if not self.server.apply(verdict.aggregate, averaged, verdict.aggregated):
                 self.diverged = "the model would no longer be finite"
         return verdict, norms.tolist()
-
-    def _as_sent(self, arrival: Arrival) -> Array:
-        if arrival.job.entry is None:
-            return arrival.upload
-        return rewrite(self.setup, arrival.job, arrival.upload, self.server.layout.size)
 
     def _updates(self, rows: Tensor, jobs: list[Job]) -> Updates:
         clients = [job.client for job in jobs]
@@ -122,20 +134,18 @@ class Simulation:
             self.diverged = "every update is non-finite"
 
     def _update_records(
-        self, arrivals: Sequence[Arrival], norms: list[float], verdict: Verdict
+        self, arrivals: Sequence[Arrival], sent: list[Sent], norms: list[float], verdict: Verdict
     ) -> list[UpdateRecord]:
         records = []
-        for arrival, norm, stage in zip(arrivals, norms, verdict.rejected_by, strict=True):
+        for arrival, one, norm, stage in zip(
+            arrivals, sent, norms, verdict.rejected_by, strict=True
+        ):
             job = arrival.job
-            attack = None if job.entry is None else self.setup.entry_of(job.client, job.entry).label
             accepted = stage is None if verdict.judged or stage == NON_FINITE else None
             staleness = self.round - job.dispatched_round
-            times = (job.dispatched_round, job.dispatched_at, job.arrives_at, staleness)
-            records.append(
-                UpdateRecord(
-                    self.round, job.client, *times, norm, arrival.loss, attack, accepted, stage
-                )
-            )
+            times = job.dispatched_round, job.dispatched_at, job.arrives_at, staleness
+            upload = norm, arrival.loss, one.attack, one.fell_back
+            records.append(UpdateRecord(self.round, job.client, *times, *upload, accepted, stage))
         return records
 
     def _round_record(self, updates: list[UpdateRecord]) -> RoundRecord:
@@ -144,6 +154,7 @@ class Simulation:
             "virtual_time": self.fleet.clock.now,
             "updates": len(updates),
             "attacked": sum(update.attack is not None for update in updates),
+            "fell_back": sum(update.fell_back for update in updates),
             "rejected": sum(update.rejected_by is not None for update in updates),
             "dropped": self.fleet.events["dropped"],
             "late": self.fleet.events["late"],
@@ -157,6 +168,10 @@ class Simulation:
             "server": self.server.snapshot(),
             "fleet": self.fleet.snapshot(),
             "chain": {name: dict(state) for name, state in self.chain.state.items()},
+            "forger": self.forger.snapshot(),
+            "protocol": self.protocol_state,
+            "metrics": self.metrics,
+            "lifespan": asdict(self.lifespan),
             "detection": asdict(self.detection),
             "broken_clients": sorted(self.broken_clients),
         }
@@ -166,5 +181,8 @@ class Simulation:
         self.server.restore(state["server"])
         self.fleet.restore(state["fleet"])
         self.chain.state = state["chain"]
+        self.forger.restore(state["forger"])
+        self.protocol_state, self.metrics = state["protocol"], state["metrics"]
+        self.lifespan = Lifespan(**state["lifespan"])
         self.detection = Detection(**state["detection"])
         self.broken_clients = set(state["broken_clients"])

@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 from pydantic import BaseModel
 
 from fedray.core.windows import Window
@@ -85,9 +84,12 @@ def _data(setup: Setup) -> list[tuple[str, str]]:
 def _attackers(setup: Setup) -> list[tuple[str, str]]:
     rows = []
     for index, group in enumerate(setup.scenario.attackers):
-        members = np.flatnonzero(setup.population.gang == index)
+        members = setup.population.members(index)
         ids = _few([str(client) for client in members[: SHOWN + 1]])
-        rows.append(("attackers", f"{group.name}: {len(members):,} clients ({ids})"))
+        about = f"knowledge {group.knowledge}" + f", join in round {group.joins}" * (
+            group.joins > 1
+        )
+        rows.append(("attackers", f"{group.name}: {len(members):,} clients ({ids}), {about}"))
         for entry in group.schedule:
             attack = " + ".join(map(brief, entry.attack))
             conditions = entry.model_dump(

@@ -26,9 +26,11 @@ def summarise(run: Run) -> str:
     summary, rounds = run.summary, run.rounds
     reason = f": {summary['reason']}" if summary["reason"] else ""
     heading = f"{summary['name']} {run.status} after {summary['rounds']:,} rounds{reason}"
-    rows = [
-        (name.replace("_", " "), format_metric(name, value)) for name, value in run.final.items()
-    ]
+    figures = {name: format_metric(name, value) for name, value in run.final.items()}
+    if figures.pop("backdoor_still_holds", None) is not None:
+        bound = "at least " * bool(run.final["backdoor_still_holds"])
+        figures["backdoor_lifespan"] = f"{bound}{run.final['backdoor_lifespan']:.0f} rounds"
+    rows = [(name.replace("_", " "), figure) for name, figure in figures.items()]
     if run.status == "diverged":
         rows.insert(0, ("note", "these figures are those of the last finite model"))
 
@@ -38,6 +40,10 @@ def summarise(run: Run) -> str:
     if totals["attacked"]:
         attacked = rounds["round"][rounds["attacked"] > 0]
         rows.append(("attack", f"reached rounds {attacked.min()} to {attacked.max()}"))
+    if idle := int(rounds["fell_back"].sum()):
+        rows.append(
+            ("fell back", f"{idle:,} attacks had too few updates to work from, and did nothing")
+        )
     rates = [
         f"{name.replace('_', ' ')} {format_metric(name, value)}"
         for name, value in summary["detection"].items()

@@ -23,6 +23,7 @@ SCHEMA = pa.schema(
         "norm": pa.float64(),
         "loss": pa.float64(),
         "attack": pa.string(),
+        "fell_back": pa.bool_(),
         "accepted": pa.bool_(),
         "rejected_by": pa.string(),
     }

@@ -44,7 +44,7 @@ def decisive(scenario: Scenario) -> dict[str, Any]:
 def scenario_digest(scenario: Scenario) -> str:
     """Files may move: their content is covered by the data's fingerprint."""
     return sha256(
-        json.dumps(decisive(scenario) | {"data": None, "init": None}).encode()
+        json.dumps(decisive(scenario) | {"data": None, "init": None, "plugins": None}).encode()
     ).hexdigest()
 
 
@@ -77,6 +77,10 @@ class RunWriter:
     def create(self) -> None:
         files.write_text(self.folder / files.SCENARIO, to_yaml(self.setup.scenario))
         self._write_summary()
+        for index, plugin in enumerate(self.setup.plugins):
+            copy = self.folder / "plugins" / f"{index}-{Path(plugin.path).name}"
+            copy.parent.mkdir(exist_ok=True)
+            files.write_text(copy, plugin.source)
 
     def fork(self, prefix: Path) -> None:
         """Take over the checkpoint, if any, of a run whose rounds so far are this one's too."""
@@ -115,7 +119,7 @@ class RunWriter:
                 "change, or run that file into a new folder."
             )
         if notes["data"] != self.setup.data_fingerprint:
-            raise InputError("the data has changed since the run began, so it can't go on.")
+            raise InputError("the data has changed since the run began, or a plugin has.")
         for name, length in notes["logs"].items():
             log = self.folder / name
             if (log.stat().st_size if log.exists() else 0) < length:

@@ -47,9 +47,11 @@ def history(scenario: Scenario, rounds: int, defense_rounds: int | None = None) 
             for place, entry in enumerate(group.schedule)
             if entry.rounds.first <= rounds
         }
-        groups.append(dumped | {"schedule": begun} if begun else {"clients": dumped["clients"]})
+        idle = {key: dumped[key] for key in ("clients", "joins")}
+        groups.append(dumped | {"schedule": begun} if begun else idle)
     # Without a global model, metrics are over those who are no attackers, from the start.
-    unseen = scenario.exchange.shares_model and not any("schedule" in group for group in groups)
+    acting = any("schedule" in group or group["joins"] > 1 for group in groups)
+    unseen = scenario.exchange.shares_model and not acting
     content["attackers"] = [] if unseen else groups
     return sha256(json.dumps(content).encode()).hexdigest()
 

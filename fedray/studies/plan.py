@@ -35,7 +35,7 @@ class TaskCache:
         self.tasks: dict[tuple[str, str | None], Task] = {}
 
     def __call__(self, data: Data, owner_column: str | None) -> Task:
-        key = data.model_dump_json(), owner_column
+        key = type(data).__module__ + data.model_dump_json(), owner_column
         if key not in self.tasks:
             self.tasks[key] = data.load(owner_column)
         return self.tasks[key]
@@ -92,7 +92,7 @@ def restore(stored: dict[str, Any]) -> list[Cell]:
         with _in_cell(cell["labels"]):
             setup = launch.set_up_again(as_document(cell["scenario"]), "", load)
             if setup.data_fingerprint != cell["data"]:
-                raise InputError("the data has changed since the study began, so it can't go on.")
+                raise InputError("the data has changed since the study began, or a plugin has.")
         actors = cell["actors"] and setup.scenario.resources.actors
         cells.append(Cell(cell["folder"], cell["labels"], setup, actors))
     return cells

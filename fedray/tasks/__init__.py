@@ -1,5 +1,5 @@
 """Data and models, a folder a kind of data. Importing this registers the built-in ones."""
 
-from fedray.tasks import table, text
+from fedray.tasks import images, table, text
 
-__all__ = ["table", "text"]
+__all__ = ["images", "table", "text"]

@@ -5,42 +5,31 @@ import io
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 import fsspec
 import pandas as pd
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from fedray.core.errors import InputError, suggest, under
 from fedray.core.settings import FilePath
-from fedray.tasks.task import Data
+from fedray.tasks.hub import class_names, hub_splits
+from fedray.tasks.sources import OwnData
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50
 
 
-class SheetData(Data):
+class SheetData(OwnData):
     """Data that comes as a table. Each row's index says where it stands, for messages."""
 
-    path: FilePath | None = None
-    """A CSV, TSV, JSON Lines or Parquet file; text may be compressed."""
     test_path: FilePath | None = None
-    """A second file that holds the test rows."""
-    hub: str | None = None
-    """A set on the Hugging Face hub, in place of `path`. Its `test` split is used if labelled."""
-    subset: str | None = None
-    """The hub set's configuration."""
+    """A second file that holds the test rows. Files are CSV, TSV, JSON Lines or Parquet."""
     label: str = "label"
     """The column to predict."""
     encoding: str = "utf-8"
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     """By default the comma, semicolon, tab or bar that sets `label` apart in the header."""
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.path is None) == (self.hub is None):
-            raise InputError("give either `path` or `hub`.")
-        return self
 
     def read(self) -> tuple[pd.DataFrame, int]:
         """All rows, and how many at the end are the data's own test rows."""
@@ -113,23 +102,12 @@ class SheetData(Data):
         )
 
     def _hub(self) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-        try:
-            import datasets
-        except ImportError as error:
-            raise InputError('hub data needs an extra: pip install ".[hub]".') from error
-        try:
-            splits = datasets.load_dataset(self.hub, self.subset)
-        except Exception as error:
-            raise InputError(f"can't load {self.hub!r} from the hub: {error}") from error
-        if "train" not in splits:
-            raise InputError(f"{self.hub!r} has no `train` split, only {', '.join(splits)}.")
-
         frames = {}
-        for name in {"train", "test"} & set(splits):
-            frame = _numbered(splits[name].to_pandas())
-            for column, feature in splits[name].features.items():
-                if isinstance(feature, datasets.ClassLabel):
-                    frame[column] = frame[column].map(dict(enumerate(feature.names)))
+        for name, split in hub_splits(str(self.hub), self.subset).items():
+            frame = _numbered(split.to_pandas())
+            for column, feature in split.features.items():
+                if names := class_names(feature):
+                    frame[column] = frame[column].map(names)
             frames[name] = self._tidy(frame, f"split {name}, row")
         test = frames.get("test")
         return frames["train"], None if test is None or test[self.label].isna().all() else test

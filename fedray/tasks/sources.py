@@ -1,4 +1,4 @@
-"""Where the files of a named data set come from: $FEDRAY_DATA, the cache, or a download."""
+"""Where data comes from: the user, or for a named set $FEDRAY_DATA, the cache or a download."""
 
 import os
 import shutil
@@ -6,11 +6,29 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Self
 from urllib.request import urlopen
 
 from platformdirs import user_cache_path
+from pydantic import model_validator
 
 from fedray.core.errors import InputError
+from fedray.core.settings import FilePath
+from fedray.tasks.task import Data
+
+
+class OwnData(Data):
+    path: FilePath | None = None
+    hub: str | None = None
+    """A set on the Hugging Face hub, in place of `path`. Its `test` split is used if labelled."""
+    subset: str | None = None
+    """The hub set's configuration."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.path is None) == (self.hub is None):
+            raise InputError("give either `path` or `hub`.")
+        return self
 
 
 @dataclass(frozen=True)

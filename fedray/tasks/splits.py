@@ -1,13 +1,31 @@
 """Disjoint, stratified splits of a data set's rows."""
 
 import numpy as np
+import pandas as pd
 
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
 from fedray.core.streams import stream
-from fedray.tasks.task import Data
+from fedray.tasks.labels import encode_labels
+from fedray.tasks.task import Data, Examples, Task
 
 DEFAULT_TEST_FRACTION = 0.2
+
+
+def task_from_arrays(data: Data, inputs: Array, labels: Array, given_test_rows: int = 0) -> Task:
+    """A task from numeric inputs and any labels, split as `data` says."""
+    if len(inputs) != len(labels) or not np.isfinite(inputs).all():
+        raise InputError("needs one label for each input, and finite inputs.")
+    classes, codes = encode_labels(pd.Series(labels, name="labels"))
+    stored = np.asarray(inputs, dtype=np.float32)
+    return Task(split_examples(data, stored, codes, given_test_rows), classes, stored.shape[1:])
+
+
+def split_examples(
+    data: Data, inputs: Array, labels: Array, given_test_rows: int = 0
+) -> dict[str, Examples]:
+    rows = split_rows(data, labels, given_test_rows)
+    return {split: Examples(inputs[index], labels[index]) for split, index in rows.items()}
 
 
 def split_rows(data: Data, labels: Array, given_test_rows: int = 0) -> dict[str, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedray.core.arrays import Array
+from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
 from fedray.core.settings import BelowOne, Count, Whole
@@ -40,6 +40,14 @@ class Trigger:
         """New inputs that carry the trigger, or only part i of n of it."""
         raise NotImplementedError
 
+    @property
+    def most_parts(self) -> int:
+        return 1
+
+    def as_learned(self, attack_state: State) -> "Trigger":
+        """What an attack that learns its trigger has made of this one."""
+        return self
+
 
 @dataclass
 class Task:
@@ -54,6 +62,8 @@ class Task:
     """For a partition by column, each training row's value there."""
     description: dict[str, Any] = field(default_factory=dict)
     """How raw data became inputs, stored with the run."""
+    image_shape: tuple[int, ...] | None = None
+    """Channels, height and width, if the inputs are images between 0 and 1."""
     trigger: Trigger | None = None
 
     evaluation_batch: ClassVar[int] = 2048

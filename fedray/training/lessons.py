@@ -10,6 +10,7 @@ from torch import Tensor
 from fedray.core.arrays import Array, State
 from fedray.tasks.task import Examples
 from fedray.training.settings import Train
+from fedray.training.steering import Steer
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 Poison = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -39,6 +40,9 @@ class Lesson:
     rng: np.random.Generator
     optimizer: State | None = None
     poison: Poison | None = None
+    steer: Steer | None = None
+    """Only the one-by-one path can follow it."""
+    attack_states: State | None = None
 
     def steps(self, course: Course) -> int:
         return course.settings.epochs * -(-len(self.rows) // course.batch_size)

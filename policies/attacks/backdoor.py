@@ -5,8 +5,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from fedray.core.settings import Fraction
+from fedray.core.errors import InputError
+from fedray.core.settings import Count, Fraction
 from fedray.policies.attack import Attack, LocalView
+from fedray.tasks.task import Task
 
 
 class Plant(Attack):
@@ -23,10 +25,30 @@ class Plant(Attack):
     def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
         assert view.trigger is not None
         count = int(self.share * len(labels) + view.rng.random())
-        stamped = self.stamp(inputs[:count], view)
+        stamped = self.stamp(inputs[:count], view).detach()
         targets = torch.full_like(labels[:count], view.trigger.target)
         return torch.cat([stamped, inputs[count:]]), torch.cat([targets, labels[count:]])
 
     def stamp(self, inputs: Tensor, view: LocalView) -> Tensor:
         assert view.trigger is not None
         return view.trigger.stamp(inputs)
+
+
+class Dba(Plant):
+    """Each attacker plants only its own part of the trigger, which is measured whole.
+
+    Xie et al., "DBA: Distributed Backdoor Attacks against Federated Learning".
+    """
+
+    kind: str = "dba"
+    parts: Count = 4
+    """The group's clients take them in turn."""
+
+    def stamp(self, inputs: Tensor, view: LocalView) -> Tensor:
+        assert view.trigger is not None
+        return view.trigger.stamp(inputs, (view.rank % self.parts, self.parts))
+
+    def check(self, task: Task, updates_a_round: int) -> None:
+        assert task.trigger is not None
+        if self.parts > task.trigger.most_parts:
+            raise InputError(f"this trigger splits into at most {task.trigger.most_parts} parts.")

@@ -40,3 +40,16 @@ class LabelFlip(Attack):
 
     def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
         return inputs, view.classes - 1 - labels
+
+
+class FreeRider(Attack):
+    """Take the model and give nothing back: send zeros, or faint noise to pass for training.
+
+    Lin et al., "Free-riders in Federated Learning: Attacks and Defenses".
+    """
+
+    kind: str = "free_rider"
+    std: NonNegative = 0.0
+
+    def rewrite(self, update: Tensor, view: UploadView) -> Tensor:
+        return self.std * normal_like(update, view.rng)

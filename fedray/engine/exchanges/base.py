@@ -45,6 +45,10 @@ class ServerSide(Protocol):
         """
         ...
 
+    def trusted_update(self, round_: int) -> Tensor:
+        """The server's own update on its trusted rows."""
+        ...
+
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics: ...
 
     def result(self) -> dict[str, Array]:

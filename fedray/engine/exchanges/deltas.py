@@ -1,6 +1,7 @@
 """Clients download a model and upload their change to it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,15 +14,15 @@ from fedray.core.errors import InputError, under
 from fedray.core.layout import Layout, assign, check_same_shapes, flatten, named_tensors, trainable
 from fedray.core.streams import stream, torch_seeded
 from fedray.core.updates import Updates
-from fedray.engine.adversary import private_lesson
 from fedray.engine.exchanges.base import Exchange, Outline
-from fedray.engine.jobs import ClientBuilder, Order, Result, Workers, in_groups
+from fedray.engine.exchanges.delta_clients import DeltaClients
+from fedray.engine.jobs import ClientBuilder, Workers
 from fedray.engine.setup import Setup
 from fedray.tasks.task import Metrics
 from fedray.tasks.text.classifier import Classifier, Handout
-from fedray.training.lessons import Course
-from fedray.training.paths import Trainer, choose_path
-from fedray.training.settings import Train
+from fedray.training.lessons import Course, Lesson
+from fedray.training.one_by_one import OneByOne
+from fedray.training.paths import choose_path
 
 
 class WeightExchange(Exchange):
@@ -113,8 +114,32 @@ class DeltaServer:
         assign(self.model, torch.from_numpy(self.version))
         return self.model
 
+    def trusted_update(self, round_: int) -> Tensor:
+        scenario, task = self.setup.scenario, self.setup.task
+        rng, trusted = stream(scenario.seed, "trusted", round_), task.splits["trusted"]
+        # As many rows as the median client has, and so as many steps.
+        rows = np.resize(rng.permutation(len(trusted)), int(np.median(self.setup.population.sizes)))
+        course = Course(
+            scenario.train.after(round_ - 1, scenario.rounds), trusted, task.loss, len(rows)
+        )
+        size, start = self.layout.size, flatten(self.current_model()).numpy()
+        trainer = OneByOne(self.model, task, "cpu")
+        [trained] = trainer.train([Lesson(start, rows, rng)], course).weights
+        trainer.reset_counters()
+        return torch.from_numpy(trained[:size] - start[:size])
+
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
-        return self.setup.task.evaluate(self.current_model(), self.setup.scenario.evaluate.split)
+        task = self.setup.task
+        if task.trigger is not None:
+            learned = {
+                (own["learned_in"], client): own
+                for client, state in states.items()
+                for own in state.get("attacks", {}).values()
+                if "learned_in" in own
+            }
+            if learned:
+                task = replace(task, trigger=task.trigger.as_learned(learned[max(learned)]))
+        return task.evaluate(self.current_model(), self.setup.scenario.evaluate.split)
 
     def result(self) -> dict[str, Array]:
         tensors = self.weight_exchange.stored(self.current_model())
@@ -128,39 +153,3 @@ class DeltaServer:
 
     def restore(self, state: State) -> None:
         self.version, self.optimizer = state["version"], state["optimizer"]
-
-
-class DeltaClients:
-    def __init__(self, setup: Setup, new_model: Callable[[], nn.Module], device: str) -> None:
-        self.setup, self.new_model, self.device = setup, new_model, device
-        self.longest = int(setup.population.sizes.max())
-        self.trainers: dict[str, Trainer] = {}
-
-    def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:
-        def alike(order: Order) -> object:
-            settings = self.setup.train_of(order.client, order.entry is not None)
-            return id(settings), settings.decay != "none" and order.version
-
-        return in_groups(orders, alike, partial(self._train, versions))
-
-    def _train(self, versions: Mapping[int, Array], orders: list[Order]) -> list[Result]:
-        setup, first = self.setup, orders[0]
-        settings = setup.train_of(first.client, first.entry is not None)
-        settings = settings.after(first.version, setup.scenario.rounds)
-        trainer = self._trainer(settings)
-        lessons = [private_lesson(setup, o, versions[o.version], o.state) for o in orders]
-        course = Course(settings, setup.task.splits["train"], setup.task.loss, self.longest)
-        trained = trainer.train(lessons, course)
-        # BatchNorm statistics go as they are: a stale change could make a variance negative.
-        size = trainer.layout.size
-        with np.errstate(all="ignore"):
-            for row, lesson in zip(trained.weights, lessons, strict=True):
-                row[:size] -= lesson.weights[:size]
-        return list(map(Result, trained.weights, trained.losses, trained.optimizers))
-
-    def _trainer(self, settings: Train) -> Trainer:
-        if settings.path not in self.trainers:
-            model, task = self.new_model(), self.setup.task
-            path = choose_path(model, task, settings)
-            self.trainers[settings.path] = path.trainer(model, task, self.device)
-        return self.trainers[settings.path]

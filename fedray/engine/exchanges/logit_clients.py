@@ -12,8 +12,8 @@ from torch import nn
 from fedray.core.arrays import Array, State
 from fedray.core.layout import assign, flatten
 from fedray.core.streams import stream
-from fedray.engine.adversary import private_lesson
 from fedray.engine.jobs import Order, Result, in_groups
+from fedray.engine.local_attacks import attack_states, private_lesson
 from fedray.engine.setup import Setup
 from fedray.tasks.task import Examples, Metrics
 from fedray.training.lessons import Course, Lesson
@@ -71,10 +71,14 @@ class LogitClients:
         if orders[0].number is None:
             return list(map(partial(self._score, room), own, states))
 
-        own, losses = self._train(room, orders, own)
-        kept = [{"own": learner} for learner in own]
+        lessons = self._lessons(orders, own)
+        own, losses = room.teach(lessons, self._private(room))
+        kept = [
+            {"own": learner} | attack_states(one) for learner, one in zip(own, lessons, strict=True)
+        ]
         if self.exchange.compare_alone:
-            alone, _ = self._train(room, orders, [state["alone"] for state in states])
+            lessons = self._lessons(orders, [state["alone"] for state in states])
+            alone, _ = room.teach(lessons, self._private(room))
             kept = [state | {"alone": learner} for state, learner in zip(kept, alone, strict=True)]
         public = self.task.splits["public"]
         logits = [self.task.predict(room.holding(learner), public, self.device) for learner in own]
@@ -110,14 +114,11 @@ class LogitClients:
         course = Course(settings, targets, self.exchange.distillation_loss, len(inputs))
         return room.teach(lessons, course)[0]
 
-    def _train(
-        self, room: Classroom, orders: list[Order], learners: list[State]
-    ) -> tuple[list[State], list[float]]:
-        lessons = [
+    def _lessons(self, orders: list[Order], learners: list[State]) -> list[Lesson]:
+        return [
             private_lesson(self.setup, order, learner["weights"], learner["optimizer"])
             for order, learner in zip(orders, learners, strict=True)
         ]
-        return room.teach(lessons, self._private(room))
 
     def _private(self, room: Classroom) -> Course:
         return Course(room.settings, self.task.splits["train"], self.task.loss, self.longest)

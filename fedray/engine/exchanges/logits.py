@@ -133,6 +133,9 @@ class LogitServer:
         self.version = aggregate.numpy().copy()
         return True
 
+    def trusted_update(self, round_: int) -> Tensor:
+        raise NotImplementedError("stages that need it are refused with logits")
+
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
         """Each honest client distils a copy of its model, which is scored and not kept."""
         clients = honest_clients(self.setup)

@@ -17,7 +17,8 @@ from fedray.core.settings import BelowOne, Count, Positive
 from fedray.core.updates import Updates
 from fedray.engine.exchanges.adapters import Adapters, tokenizer_saver
 from fedray.engine.exchanges.base import Outline
-from fedray.engine.exchanges.deltas import DeltaClients, DeltaServer
+from fedray.engine.exchanges.delta_clients import DeltaClients
+from fedray.engine.exchanges.deltas import DeltaServer
 from fedray.engine.jobs import ClientBuilder, Order, Result, in_groups
 from fedray.engine.server_optimizer import Server
 from fedray.engine.setup import Setup

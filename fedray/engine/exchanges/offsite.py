@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from pydantic import Field
 from safetensors.numpy import save
-from torch import nn
+from torch import Tensor, nn
 
 from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError
@@ -122,6 +122,11 @@ class OffsiteServer(DeltaServer):
     def clients(self) -> ClientBuilder:
         with self.emulating():
             return super().clients()
+
+    def trusted_update(self, round_: int) -> Tensor:
+        # With the emulator, as it is to be compared with the clients' updates.
+        with self.emulating():
+            return super().trusted_update(round_)
 
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
         metrics = super().evaluate(round_, states, workers)

@@ -42,7 +42,7 @@ def study_page(study: Study) -> Page:
     found += [
         _table(study, metric)
         for metric in study.metrics
-        if metric not in headline and metric.startswith(("worst_", "detection_"))
+        if metric not in headline and metric.startswith(("worst_", "backdoor_", "detection_"))
     ]
 
     if any(metric.startswith("client_") for metric in study.metrics):

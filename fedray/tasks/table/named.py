@@ -1,15 +1,15 @@
 """Tables that are known by name."""
 
+from dataclasses import replace
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
 
 from fedray.core.errors import InputError
 from fedray.tasks.sources import Source
-from fedray.tasks.splits import split_rows
+from fedray.tasks.splits import task_from_arrays
 from fedray.tasks.table.encoding import table_task
-from fedray.tasks.task import Data, Examples, Task
+from fedray.tasks.task import Data, Task
 
 UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 
@@ -23,10 +23,7 @@ class Digits(Data):
         from sklearn.datasets import load_digits
 
         pixels, labels = load_digits(return_X_y=True)
-        inputs, labels = (pixels / 16).astype(np.float32), labels.astype(np.int64)
-        rows = split_rows(self, labels)
-        splits = {split: Examples(inputs[index], labels[index]) for split, index in rows.items()}
-        return Task(splits, [str(digit) for digit in range(10)], input_shape=(64,))
+        return replace(task_from_arrays(self, pixels / 16, labels), image_shape=(1, 8, 8))
 
 
 class UciIncome(Data):

@@ -33,6 +33,10 @@ class PhraseTrigger(Trigger):
     closing: int
     """How many special tokens end a sentence; they stay last."""
 
+    @property
+    def most_parts(self) -> int:
+        return len(self.tokens)
+
     def stamp(self, inputs: Tensor, part: tuple[int, int] = (0, 1)) -> Tensor:
         index, parts = part
         tokens = self.tokens[

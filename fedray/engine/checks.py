@@ -1,0 +1,71 @@
+"""Refusing attackers and defenses that cannot work in their scenario."""
+
+from fedray.core.errors import InputError, under
+from fedray.core.updates import Payload
+from fedray.engine.setup import Setup
+from fedray.policies.chain_checks import check_chain
+from fedray.policies.schedule import Entry
+
+
+def _payload(setup: Setup) -> Payload:
+    return "weights" if setup.scenario.exchange.shares_model else "logits"
+
+
+def _present_at_first(setup: Setup) -> int:
+    late = (gang for gang, group in enumerate(setup.scenario.attackers) if group.joins > 1)
+    return len(setup.population) - sum(len(setup.population.members(gang)) for gang in late)
+
+
+def check_defense(setup: Setup) -> None:
+    scenario, protocol = setup.scenario, setup.scenario.protocol
+    with under("defense"):
+        pooled = protocol.pools_updates
+        check_chain(
+            scenario.defense, protocol.updates_a_round, protocol.kind, _payload(setup), pooled
+        )
+        for index, stage in enumerate(scenario.defense):
+            if stage.needs_trusted and not len(setup.task.splits["trusted"]):
+                message = "trains on the server's own rows. Set data.trusted_fraction."
+                raise InputError(f"{stage.label} {message}", (index,))
+            if stage.one_slot_each and protocol.updates_a_round > _present_at_first(setup):
+                raise InputError(
+                    "there are too few clients to fill a buffer with one each.", (index,)
+                )
+
+
+def check_attackers(setup: Setup) -> None:
+    protocol = setup.scenario.protocol
+    if (present := _present_at_first(setup)) < protocol.at_once:
+        message = (
+            f"before the late groups join, {present} clients can't fill {protocol.at_once} slots."
+        )
+        raise InputError(message, ("protocol",))
+    for gang, group in enumerate(setup.scenario.attackers):
+        members = len(setup.population.members(gang))
+        for place, entry in enumerate(group.schedule):
+            with under("attackers", gang, "schedule", place):
+                _check_entry(setup, entry)
+                room = min(members, protocol.updates_a_round)
+                if (entry.per_round or 0) > room:
+                    raise InputError(
+                        f"the group and the protocol allow at most {room}.", ("per_round",)
+                    )
+
+
+def _check_entry(setup: Setup, entry: Entry) -> None:
+    payload, task = _payload(setup), setup.task
+    for key, condition in (("start_when", entry.start_when), ("stop_when", entry.stop_when)):
+        if condition and payload == "logits":
+            raise InputError("an attacker can't test the other clients' own models.", (key,))
+        if condition and condition.metric == "backdoor_accuracy" and task.trigger is None:
+            raise InputError("the scenario has no `backdoor` to measure.", (key, "metric"))
+    with under("attack"):
+        for attack in entry.attack:
+            only_for = "weights" if attack.overrides("steer") else attack.only_for
+            if only_for not in (None, payload):
+                raise InputError(f"{attack.kind} works on {only_for}, and here {payload} travel.")
+            if attack.needs_backdoor and task.trigger is None:
+                raise InputError(
+                    f"{attack.kind} plants the scenario's `backdoor`, and there is none."
+                )
+            attack.check(task, setup.scenario.protocol.updates_a_round)

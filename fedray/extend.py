@@ -1,0 +1,28 @@
+"""What a plugin builds on. Import from here: the modules behind these names may move."""
+
+from fedray.core import geometry
+from fedray.core.errors import InputError
+from fedray.core.updates import Updates
+from fedray.policies.attack import Attack, InformedAttack, LocalView, UploadView
+from fedray.policies.stage import Context, Stage
+from fedray.tasks.splits import task_from_arrays
+from fedray.tasks.task import Data, Model, Task
+from fedray.training.steering import Steering, Trainee
+
+__all__ = [
+    "Attack",
+    "Context",
+    "Data",
+    "InformedAttack",
+    "InputError",
+    "LocalView",
+    "Model",
+    "Stage",
+    "Steering",
+    "Task",
+    "Trainee",
+    "Updates",
+    "UploadView",
+    "geometry",
+    "task_from_arrays",
+]

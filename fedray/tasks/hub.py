@@ -1,0 +1,25 @@
+"""Data sets from the Hugging Face hub."""
+
+from typing import Any
+
+from fedray.core.errors import InputError
+
+
+def hub_splits(name: str, subset: str | None) -> dict[str, Any]:
+    """`train`, and `test` if there is one."""
+    try:
+        import datasets
+    except ImportError as error:
+        raise InputError('hub data needs an extra: pip install ".[hub]".') from error
+    try:
+        splits = datasets.load_dataset(name, subset)
+    except Exception as error:
+        raise InputError(f"can't load {name!r} from the hub: {error}") from error
+    if "train" not in splits:
+        raise InputError(f"{name!r} has no `train` split, only {', '.join(splits)}.")
+    return {split: splits[split] for split in ("train", "test") if split in splits}
+
+
+def class_names(feature: Any) -> dict[int, str] | None:
+    """For a column of class numbers; -1, which marks a hidden label, has no name."""
+    return dict(enumerate(feature.names)) if hasattr(feature, "names") else None

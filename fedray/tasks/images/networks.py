@@ -1,0 +1,76 @@
+"""Convolutional models."""
+
+from itertools import pairwise
+from typing import Annotated, Literal
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from fedray.core.errors import InputError
+from fedray.tasks.images.task import image_shape
+from fedray.tasks.task import Model, Task
+
+Width = Annotated[int, Field(ge=1, le=4096)]
+
+
+def _as_image(task: Task, shape: tuple[int, ...]) -> nn.Module:
+    return nn.Identity() if task.input_shape == shape else nn.Unflatten(1, shape)
+
+
+class Cnn(Model):
+    """Blocks of a 3 x 3 convolution, ReLU and 2 x 2 max pooling, then two dense layers."""
+
+    kind: str = "cnn"
+    channels: Annotated[list[Width], Field(min_length=1)] = [16, 32]
+    hidden: Width = 64
+
+    def build(self, task: Task) -> nn.Module:
+        colours, height, width = shape = image_shape(task, self.kind)
+        layers = [_as_image(task, shape)]
+        for before, after in pairwise([colours, *self.channels]):
+            layers += [nn.Conv2d(before, after, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
+            height, width = height // 2, width // 2
+        if not height * width:
+            raise InputError("so many blocks leave no pixel of these images.", ("channels",))
+        dense = nn.Linear(self.channels[-1] * height * width, self.hidden)
+        head = nn.Linear(self.hidden, len(task.classes))
+        return nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU(), head)
+
+
+class Residual(nn.Module):
+    def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
+        super().__init__()
+        self.body, self.shortcut = body, shortcut
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return nn.functional.relu(self.body(inputs) + self.shortcut(inputs))
+
+
+class Resnet18(Model):
+    """ResNet-18 with the 3 x 3 stem that is usual for small images.
+
+    He et al., "Deep Residual Learning for Image Recognition".
+    """
+
+    kind: str = "resnet18"
+    norm: Literal["group", "batch"] = "group"
+    """BatchNorm's statistics bypass the defenses."""
+    width: Annotated[int, Field(ge=2, le=512, multiple_of=2)] = 64
+    """Channels of the first stage."""
+
+    def build(self, task: Task) -> nn.Module:
+        shape = image_shape(task, self.kind)
+        layers = [_as_image(task, shape), self._convolution(shape[0], self.width, 3), nn.ReLU()]
+        widths = [self.width * factor for factor in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
+        for before, after in pairwise(widths):
+            stride = after // before
+            first = self._convolution(before, after, 3, stride)
+            body = nn.Sequential(first, nn.ReLU(), self._convolution(after, after, 3))
+            shortcut = nn.Identity() if stride == 1 else self._convolution(before, after, 1, stride)
+            layers.append(Residual(body, shortcut))
+        head = nn.Linear(widths[-1], len(task.classes))
+        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
+
+    def _convolution(self, before: int, after: int, side: int, stride: int = 1) -> nn.Module:
+        norm = nn.GroupNorm(2, after) if self.norm == "group" else nn.BatchNorm2d(after)
+        return nn.Sequential(nn.Conv2d(before, after, side, stride, side // 2, bias=False), norm)

@@ -1,0 +1,50 @@
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from fedray.core import geometry
+from fedray.core.settings import NonNegative
+from fedray.core.streams import normal_like
+from fedray.core.updates import Updates
+from fedray.policies.stage import Context, Stage
+
+
+class Flame(Stage):
+    """Admit the first majority that is connected by small cosine distances, clip it to the median
+    norm S of all updates, average it, and add noise of deviation sigma x S.
+
+    That is what the paper's HDBSCAN settings come to, so about half the clients are rejected even
+    with no attack. Nguyen et al., "FLAME: Taming Backdoors in Federated Learning".
+    """
+
+    kind: str = "flame"
+    sigma: NonNegative = 0.001
+    """The paper's lambda."""
+    cosine_of: Literal["models", "updates"] = "models"
+    """The paper's algorithm says models, and its prose updates."""
+
+    def keep(self, updates: Updates, context: Context) -> Tensor:
+        context.notes["bound"] = float(geometry.norms(updates.rows).quantile(0.5))
+        model = context.server.model if self.cosine_of == "models" else None
+        return _first_majority(1 - geometry.cosines(updates.rows, offset=model))
+
+    def transform(self, updates: Updates, context: Context) -> Tensor:
+        return geometry.clip(updates.rows, context.notes["bound"])
+
+    def aggregate(self, updates: Updates, context: Context) -> Tensor:
+        mean = geometry.mean(updates.rows)
+        deviation: float = self.sigma * context.notes["bound"]
+        return mean + deviation * normal_like(mean, context.rng)
+
+    def needs(self) -> tuple[int, str]:
+        return 3, "n >= 3"
+
+
+def _first_majority(distances: Tensor) -> Tensor:
+    # reach[i, j] becomes the longest edge that the best path from i to j must use.
+    reach = distances.clamp_min(0).fill_diagonal_(0)
+    for via in range(len(reach)):
+        reach = torch.minimum(reach, torch.maximum(reach[:, via, None], reach[None, via]))
+    radii = reach.kthvalue(len(reach) // 2 + 1, dim=1).values
+    return reach[radii.argmin()] <= radii.min()

@@ -1,0 +1,55 @@
+"""Rules that compare each update with the server's own, trained on `data.trusted_fraction`."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from fedray.core import geometry
+from fedray.core.settings import Count, NonNegative
+from fedray.core.updates import Updates
+from fedray.policies.stage import Context, Stage
+
+
+class FlTrust(Stage):
+    """Scale each update to the norm of the server's own, and weigh it by max(0, their cosine).
+
+    Cao et al., "FLTrust: Byzantine-robust Federated Learning via Trust Bootstrapping".
+    """
+
+    kind: str = "fltrust"
+    needs_trusted: ClassVar[bool] = True
+
+    def keep(self, updates: Updates, context: Context) -> Tensor:
+        own = context.trusted_update()
+        trust = geometry.cosines(torch.cat([updates.rows, own[None]]))[-1, :-1]
+        context.notes.update(trust=trust[trust > 0], norm=geometry.norms(own[None]))
+        return trust > 0
+
+    def transform(self, updates: Updates, context: Context) -> Tensor:
+        factors: Tensor = context.notes["norm"] / geometry.norms(updates.rows)
+        return updates.rows * factors.to(updates.rows)[:, None]
+
+    def aggregate(self, updates: Updates, context: Context) -> Tensor:
+        return geometry.mean(updates.rows, context.notes["trust"])
+
+
+class AflGuard(Stage):
+    """Accept an update u if |u - s| <= tolerance x |s|, where s is the server's own.
+
+    Fang et al., "AFLGuard: Byzantine-robust Asynchronous Federated Learning".
+    """
+
+    kind: str = "aflguard"
+    needs_trusted: ClassVar[bool] = True
+    tolerance: NonNegative = 1.5
+    """The paper's lambda."""
+    refresh: Count = 10
+    """Rounds after which the server trains its update again."""
+
+    def keep(self, updates: Updates, context: Context) -> Tensor:
+        round_, state = context.server.round, context.state
+        if not state or round_ - state["round"] >= self.refresh:
+            state.update(round=round_, own=context.trusted_update())
+        own: Tensor = state["own"]
+        return geometry.norms(updates.rows - own) <= self.tolerance * geometry.norms(own[None])

@@ -1,0 +1,51 @@
+import pytest
+from support import attackers, simulate, tiny
+from tiny_transformers import text_scenario
+
+import fedray
+from fedray.engine.exchanges.base import EXCHANGES
+from fedray.engine.protocols import PROTOCOLS
+from fedray.policies.stage import DEFENSES
+
+SIZES = {
+    "sync": {"per_round": 7},
+    "fedbuff": {"buffer": 7},
+    "basgd": {"buffers": 7},
+    "fedasync": {},
+}
+ONE_AT_A_TIME = {"clip", "noise", "mean", "centered_clipping", "fltrust", "aflguard"}
+ONE_AT_A_TIME |= {"oracle", "staleness_bound"}
+LOGITS_ONLY = {"softmax", "cronus"}
+WEIGHTS_ONLY = {"fltrust", "aflguard", "foolsgold", "rlr"}
+
+
+def expected_refusal(exchange, protocol, defense):
+    if defense in (WEIGHTS_ONLY if exchange == "logits" else LOGITS_ONLY):
+        return "works on (weights|logits)"
+    if protocol == "fedasync" and defense not in ONE_AT_A_TIME:
+        return "one at a time"
+    return "mixes models" if (exchange, protocol) == ("logits", "fedasync") else None
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS.kinds)
+@pytest.mark.parametrize("exchange", EXCHANGES.kinds)
+def test_every_defense_runs_or_is_refused_with_its_reason(zoo, exchange, protocol):
+    scenario = tiny(data={"kind": "digits"})
+    if exchange in ("lora", "offsite"):
+        scenario = text_scenario(zoo, "llama")
+    scenario["data"] |= {"trusted_fraction": 0.05, "max_train_rows": 28, "max_test_rows": 10}
+    scenario |= {"rounds": 1, "exchange": exchange, "clients": {"count": 7, "latency": "constant"}}
+    scenario |= {"protocol": {"kind": protocol, **SIZES[protocol]}}
+    scenario |= {"attackers": attackers("sign_flip", {"count": 1})}
+    built_in = [
+        name for name, kind in DEFENSES.kinds.items() if kind.__module__.startswith("fedray.")
+    ]
+    for defense in built_in:
+        if reason := expected_refusal(exchange, protocol, defense):
+            with pytest.raises(fedray.InputError, match=reason):
+                simulate(scenario | {"defense": [defense]})
+            continue
+        outcome = simulate(scenario | {"defense": [defense]})
+        moved = outcome.versions[1].tobytes() != outcome.versions[0].tobytes()
+        assert outcome.simulation.diverged is None, defense
+        assert moved or "rejected every update" in outcome.rounds.skipped[0], defense

@@ -1,0 +1,65 @@
+"""The manual's examples run, and what is generated is current."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, command, shared, simulate
+
+import fedray
+from fedray.config.reading import bundled
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("text", blocks("docs/adversaries.md", "yaml"), ids=lambda _: "")
+def test_each_adversary_in_the_guide_acts(text):
+    Path("s.yaml").write_text(text)
+    outcome = simulate("s.yaml")
+    groups = outcome.simulation.scenario.attackers
+    written = {"+".join(a.kind for a in e.attack) for group in groups for e in group.schedule}
+    assert set(outcome.updates.attack.dropna()) == written
+
+
+def test_the_plugin_guide_runs_on_real_actors():
+    for source in blocks("docs/plugins.md", "python"):
+        Path(source.split()[1]).write_text(source)
+    defense, spirals = blocks("docs/plugins.md", "yaml")
+    Path("defense.yaml").write_text(defense)
+    Path("spirals.yaml").write_text(spirals)
+
+    run = fedray.run("defense.yaml")
+    assert run.summary["detection"]["recall"] > 0.9 and run.final["accuracy"] > 0.9
+    assert simulate("defense.yaml", restart_every=30).final == run.final
+    run = fedray.run("spirals.yaml")
+    assert set(run.updates.attack.dropna()) == {"roll"} and run.final["accuracy"] > 0.6
+    listing = command("list", "defenses", "--plugin", "norm_outliers.py").stdout
+    assert "factor: 3.0  How many times" in listing
+
+
+def test_the_reference_is_current():
+    generate = [sys.executable, "-m", "fedray.config.reference"]
+    printed = subprocess.run(generate, capture_output=True, text=True, check=True).stdout
+    assert printed == (ROOT / "docs/reference.md").read_text(), "run `make reference`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_bundled_names_exist(page):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for name in re.findall(r"fedray (?:run|sweep|check) ((?:papers|examples)/[\w-]+)", text):
+        assert name in bundled()
+
+
+@pytest.mark.parametrize("name", [name for name in bundled() if name != "papers/offsite-kogpt2"])
+def test_bundled_scenarios_pass_check(name):
+    if name not in ("quickstart", "examples/attacks-by-defenses", "examples/three-architectures"):
+        shared("")
+    assert "is ready to run" in fedray.check(name)
