@@ -22,9 +22,9 @@ WEIGHTS_ONLY = {"fltrust", "aflguard", "foolsgold", "rlr"}
 def expected_refusal(exchange, protocol, defense):
     if defense in (WEIGHTS_ONLY if exchange == "logits" else LOGITS_ONLY):
         return "works on (weights|logits)"
-    if protocol == "fedasync" and defense not in ONE_AT_A_TIME:
-        return "one at a time"
-    return "mixes models" if (exchange, protocol) == ("logits", "fedasync") else None
+    if (exchange, protocol) == ("logits", "fedasync"):
+        return "mixes models|one at a time"
+    return "one at a time" if protocol == "fedasync" and defense not in ONE_AT_A_TIME else None
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS.kinds)

@@ -53,7 +53,7 @@ def test_a_bad_plugin_is_bad_input(source, says):
 
 
 def test_a_plugins_keys_are_validated():
-    with pytest.raises(fedray.InputError, match="defense.0.by: unknown key"):
+    with pytest.raises(fedray.InputError, match=r"defense.0.by: unknown key"):
         set_up(plugged("1"), "defense.shrink.by=2")
 
 
