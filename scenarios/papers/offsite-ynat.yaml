@@ -2,13 +2,14 @@
 # size for two cores.
 extends: papers/offsite-banking77
 data:
+  kind: text
   path: ${FEDRAY_DATA}/ynat/train.csv
   test_path: ${FEDRAY_DATA}/ynat/test.csv
   text: title
   label: topic
   validation_fraction: 0.01
   max_train_rows: 1024
-model: {name: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2, max_length: 32}
+model: {kind: hf, name: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2, max_length: 32}
 sweep:
   variants.method:
     full: {train.lr: 1e-4}
