@@ -38,7 +38,7 @@ class Pool:
         for share, (uploads, rest) in zip(shares, ray.get(calls), strict=True):
             for place, upload, (loss, state) in zip(share, uploads, rest, strict=True):
                 # A kept view would pin its whole cohort in the object store.
-                results[place] = Result(upload, loss, state and deepcopy(state))
+                results[place] = Result(upload, loss, deepcopy(state) if len(share) > 1 else state)
         return [results[place] for place in range(len(orders))]
 
     def _send(self, actor: Any, orders: list[Order], versions: Mapping[int, Array]) -> Any:

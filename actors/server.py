@@ -13,6 +13,7 @@ from fedray.runs.checkpoint import Packed, pack, unpack
 from fedray.runs.progress import Ending, Progress
 
 REPORT_SECONDS = 0.25
+EARLY_CHECKPOINT_BYTES = 2**26
 
 
 class ParameterServer:
@@ -59,6 +60,8 @@ class ParameterServer:
 
     def _checkpoint_due(self) -> bool:
         round_, settings = self.simulation.round, self.simulation.scenario.checkpoint
-        if round_ == 1 or (settings.every and round_ % settings.every == 0):
+        # An early one, where it is cheap, so that a run that soon diverges has one too.
+        early = round_ == 1 and self.simulation.server.result_bytes < EARLY_CHECKPOINT_BYTES
+        if early or (settings.every and round_ % settings.every == 0):
             return True
         return time.monotonic() - self.saved_at >= settings.seconds

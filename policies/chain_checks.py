@@ -58,6 +58,8 @@ def _misplaced(stage: Stage, before: list[Stage], pooled: bool, round_: int) -> 
     merged = any("group" in one.hooks() or (pooled and not one.per_client) for one in before)
     if stage.per_client and merged:
         return "needs each client's own update, and here they are already merged. Put it first."
+    if stage.per_client and pooled and "aggregate" in stage.hooks():
+        return "aggregates each client's own update, and this protocol merges them into buffers."
     if stage.needs_bound() and all(one.enforced_bound() is None for one in before):
         return (
             f"scales with the clip bound, but no clip stands before it in round {round_}. "

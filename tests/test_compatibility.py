@@ -22,6 +22,8 @@ WEIGHTS_ONLY = {"fltrust", "aflguard", "foolsgold", "rlr"}
 def expected_refusal(exchange, protocol, defense):
     if defense in (WEIGHTS_ONLY if exchange == "logits" else LOGITS_ONLY):
         return "works on (weights|logits)"
+    if (protocol, defense) == ("basgd", "foolsgold"):
+        return "merges them into buffers"
     if (exchange, protocol) == ("logits", "fedasync"):
         return "mixes models|one at a time"
     return "one at a time" if protocol == "fedasync" and defense not in ONE_AT_A_TIME else None

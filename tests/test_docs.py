@@ -62,4 +62,18 @@ def test_links_and_bundled_names_exist(page):
 def test_bundled_scenarios_pass_check(name):
     if name not in ("quickstart", "examples/attacks-by-defenses", "examples/three-architectures"):
         shared("")
-    assert "is ready to run" in fedray.check(name)
+    try:
+        assert "is ready to run" in fedray.check(name, changes=["sweep.seed=[0]"])
+    except fedray.InputError as error:
+        if "can't be had from the hub" not in str(error):
+            raise
+        pytest.skip("needs a model from the Hugging Face hub")
+
+
+def test_the_python_and_study_examples_run():
+    exec(blocks("docs/scenarios.md", "python")[0], {})
+    Path("study.yaml").write_text(blocks("docs/studies.md", "yaml")[0])
+    assert "A study of 8 cells" in fedray.check("study.yaml")
+    Path("bank.csv").write_text("x,y\n" + "".join(f"{i},{i % 2}\n" for i in range(200)))
+    Path("bank.yaml").write_text(blocks("docs/scenarios.md", "yaml")[0])
+    assert "rounds 20-60: sign_flip" in fedray.check("bank.yaml")

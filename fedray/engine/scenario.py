@@ -97,7 +97,10 @@ class Scenario(Settings):
         return self
 
     def _complete(self, written: dict[str, Any]) -> Train:
-        train = Train(**written)
+        train = Train.model_construct(**written)
+        if train.optimizer != "sgd":
+            # A group that changes the optimizer does not inherit SGD's momentum.
+            train.momentum = 0.0
         train.lr = train.rate
         if train.prox_mu is None:
             train.prox_mu = FEDASYNC_PROX_MU if self.protocol.mixes_models else 0.0

@@ -7,6 +7,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from fedray.core.arrays import State
+from fedray.core.errors import InputError
 from fedray.core.settings import BelowOne, NonNegative, Positive, Settings
 
 
@@ -31,6 +32,8 @@ class Server(Settings):
 
     @model_validator(mode="after")
     def _fill(self) -> Self:
+        if self.momentum and self.optimizer != "sgd":
+            raise InputError(f"is for SGD; {self.optimizer} has `beta1`.", ("momentum",))
         if self.lr is None:
             self.lr = 1.0 if self.optimizer == "sgd" else 0.01
         if self.beta1 is None:
@@ -38,7 +41,7 @@ class Server(Settings):
         return self
 
     def step(self, aggregate: Tensor, state: State) -> tuple[Tensor, State]:
-        """The change to the model, and the new state."""
+        """The change to the model as a tensor of its own, and the new state."""
         assert self.lr is not None and self.beta1 is not None
         if self.optimizer == "sgd":
             if not self.momentum:

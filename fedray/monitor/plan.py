@@ -5,12 +5,10 @@ import json
 from pydantic import BaseModel
 
 from fedray.core.windows import Window
-from fedray.engine.exchanges.base import Outline
-from fedray.engine.fleet import COMPUTE_AHEAD_BYTES
+from fedray.engine.memory import memory_needed
 from fedray.engine.setup import Setup
 from fedray.monitor.summary import aligned
 
-PROCESS_BYTES = 300 * 2**20
 SHOWN = 12
 
 
@@ -18,6 +16,7 @@ def describe_plan(setup: Setup) -> str:
     scenario, sizes = setup.scenario, setup.population.sizes
     outline = scenario.exchange.check(setup)
     resources = scenario.resources
+    memory = memory_needed(setup, outline, resources.actors or 1)
     rows = [
         *_data(setup),
         ("model", brief(scenario.model)),
@@ -36,7 +35,10 @@ def describe_plan(setup: Setup) -> str:
             f"{resources.actors} client actor(s), each with {resources.threads_per_actor} "
             f"thread(s) and {resources.gpus_per_actor:g} GPU",
         ),
-        ("memory", f"roughly {_memory(setup, outline) / 2**30:.1f} GiB"),
+        (
+            "memory",
+            f"roughly {memory / 2**30:.1f} GiB",
+        ),
     ]
     return f"{scenario.name} is ready to run\n{aligned(rows)}"
 
@@ -104,17 +106,3 @@ def _span(window: Window, rounds: int) -> str:
     if window.first > rounds:
         return f"never, as the run ends before round {window.first}"
     return f"rounds {window.first}-{min(window.last or rounds, rounds)}"
-
-
-def _memory(setup: Setup, outline: Outline) -> int:
-    """Processes, the data twice, and the vectors that can be alive at once."""
-    scenario, upload = setup.scenario, 4 * outline.upload_size
-    protocol, actors = scenario.protocol, scenario.resources.actors or 1
-    data = sum(split.inputs.nbytes + split.labels.nbytes for split in setup.task.splits.values())
-    versions = 1 if protocol.synchronous else protocol.at_once
-    keeps_state = scenario.train.keep_optimizer or not scenario.exchange.shares_model
-    states = 2 * len(setup.population) if keeps_state else 0
-    vectors = 2 * versions + 3 * protocol.updates_a_round + 5 * (actors + 1) + states
-    ahead = min(COMPUTE_AHEAD_BYTES, protocol.at_once * upload)
-    frozen = 4 * outline.frozen_size * (2 * actors + 3)
-    return frozen + (actors + 3) * PROCESS_BYTES + 2 * data + vectors * upload + 2 * ahead

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from fedray.actors import cluster
 from fedray.core.errors import InputError, RunError
 from fedray.monitor.exporter import Exporter
@@ -42,6 +44,7 @@ class Sweep:
     ) -> None:
         self.folder, self.cells, self.exporter, self.show = folder, cells, exporter, show
         self.prefixes = plan_prefixes([cell.setup.scenario for cell in cells]) if share else []
+        self.free_memory: int = psutil.virtual_memory().available
         self.stop = threading.Event()
         self.ended = sum(_complete(folder / cell.folder) for cell in cells)
         self.tabled_at = time.monotonic()
@@ -84,8 +87,11 @@ class Sweep:
         cluster.ensure_running()
         scenario = legs[0].cell.setup.scenario
         room = cluster.available().room(scenario.resources)
-        actors = legs[0].cell.actors or max(1, min(room // len(legs), scenario.protocol.at_once))
-        with ThreadPoolExecutor(room // actors) as lanes:
+        asked = legs[0].cell.actors
+        needed = max(leg.cell.memory for leg in legs)
+        count = max(1, min(len(legs), room // (asked or 1), self.free_memory // needed))
+        actors = asked or min(room // count, scenario.protocol.at_once)
+        with ThreadPoolExecutor(count) as lanes:
             try:
                 running = {lanes.submit(self._run_leg, leg, actors): leg for leg in legs}
                 for done in as_completed(running):

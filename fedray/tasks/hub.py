@@ -11,6 +11,8 @@ def hub_splits(name: str, subset: str | None) -> dict[str, Any]:
         import datasets
     except ImportError as error:
         raise InputError('hub data needs an extra: pip install ".[hub]".') from error
+    # It would report each load to a counter, which is no source that the scenario names.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     try:
         splits = datasets.load_dataset(name, subset)
     except Exception as error:

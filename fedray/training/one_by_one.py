@@ -31,7 +31,10 @@ class OneByOne:
             assign(self.model, torch.from_numpy(row))
             self.reset_counters()
             self._train(lesson, course, trained)
-            row[:] = flatten(self.model).cpu().numpy()
+            if self.device == "cpu":
+                flatten(self.model, out=torch.from_numpy(row))
+            else:
+                row[:] = flatten(self.model).cpu().numpy()
         return trained
 
     def reset_counters(self) -> None:
@@ -64,6 +67,7 @@ class OneByOne:
                 for steering in steerings:
                     gradients = steering.gradients(gradients)
                 optimizer.step([gradient[None] for gradient in gradients])
+                del gradients  # Or two sets are alive during the next backward pass.
                 with torch.no_grad():
                     for steering in steerings:
                         steering.after_step()

@@ -5,6 +5,7 @@ loop and in its scalar tail, which would tie a client's bits to its slot in the 
 """
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from fedray.core.layout import Layout
 from fedray.training.settings import Train
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+PIECE = 2**18
 
 
 class StackedOptimizer:
@@ -27,13 +29,17 @@ class StackedOptimizer:
         self.downloads = [tensor.clone() for tensor in weights] if settings.prox_mu else []
         self.steps = np.array([state["steps"] if state else 0 for state in states])
         self.moments: dict[str, list[Tensor]] = {}
+        self.flat: dict[str, Tensor] = {}
+        """For a client alone, whose moments are views of these."""
         for name in self._moment_names():
             flat = np.zeros((len(states), layout.size), dtype=np.float32)
             for slot, state in enumerate(states):
                 if state and name in state:
                     flat[slot] = state[name]
-            parts = layout.split(torch.from_numpy(flat).to(weights[0].device))
-            self.moments[name] = [part.contiguous() for part in parts]
+            whole = torch.from_numpy(flat).to(weights[0].device)
+            self.moments[name] = [part.contiguous() for part in layout.split(whole)]
+            if len(states) == 1:
+                self.flat[name] = whole[0]
 
     def _moment_names(self) -> list[str]:
         if self.settings.optimizer != "sgd":
@@ -73,10 +79,14 @@ class StackedOptimizer:
 
     def _adam_alone(self, index: int, gradient: Tensor, rate: float, root: float) -> None:
         """A client that trains alone has no slot, so it can use the fused operations."""
-        mean = self.moments["mean"][index].lerp_(gradient, 1 - BETA1)
-        square = self.moments["square"][index].mul_(BETA2)
-        square.addcmul_(gradient, gradient, value=1 - BETA2)
-        self.weights[index].addcdiv_(mean, square.sqrt().add_(EPSILON * root), value=-rate * root)
+        whole = self.weights[index], self.moments["mean"][index], self.moments["square"][index]
+        # In pieces, which stay in the cache and need no large scratch tensor.
+        rows = max(1, PIECE // prod(gradient.shape[2:]))
+        pieces = [torch.atleast_2d(tensor).split(rows, dim=1) for tensor in (*whole, gradient)]
+        for weight, mean, square, slope in zip(*pieces, strict=True):
+            mean.lerp_(slope, 1 - BETA1)
+            square.mul_(BETA2).addcmul_(slope, slope, value=1 - BETA2)
+            weight.addcdiv_(mean, square.sqrt().add_(EPSILON * root), value=-rate * root)
 
     def _bias_corrections(self, count: int) -> Tensor:
         steps = self.steps[:count].tolist()
@@ -87,8 +97,9 @@ class StackedOptimizer:
     def state(self, slot: int) -> State | None:
         if not self.settings.keep_optimizer:
             return None
-        moments = {
-            name: torch.cat([part[slot].reshape(-1) for part in parts]).cpu().numpy()
+        moments = self.flat or {
+            name: torch.cat([part[slot].reshape(-1) for part in parts])
             for name, parts in self.moments.items()
         }
-        return {"steps": int(self.steps[slot]), **moments}
+        arrays = {name: moment.cpu().numpy() for name, moment in moments.items()}
+        return {"steps": int(self.steps[slot]), **arrays}

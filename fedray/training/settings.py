@@ -1,5 +1,8 @@
-from typing import Literal
+from typing import Literal, Self
 
+from pydantic import model_validator
+
+from fedray.core.errors import InputError
 from fedray.core.settings import BelowOne, Count, NonNegative, Settings
 
 
@@ -22,6 +25,12 @@ class Train(Settings):
     """A client carries its momentum or Adam moments from one job to its next."""
     path: Literal["auto", "stacked", "one_by_one"] = "auto"
     """Whether clients train many at once. The paths agree up to rounding and dropout masks."""
+
+    @model_validator(mode="after")
+    def _momentum_is_for_sgd(self) -> Self:
+        if self.momentum and self.optimizer != "sgd":
+            raise InputError(f"is for SGD; {self.optimizer} would ignore it.", ("momentum",))
+        return self
 
     @property
     def rate(self) -> float:

@@ -103,8 +103,8 @@ class DeltaServer:
 
     def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Updates) -> bool:
         change, optimizer = self.setup.scenario.server.step(aggregate, self.optimizer)
-        weights = torch.from_numpy(self.version[: self.layout.size])
-        version = torch.cat([weights + change, statistics]).numpy()
+        weights = change.add_(torch.from_numpy(self.version[: self.layout.size]))
+        version = (torch.cat([weights, statistics]) if len(statistics) else weights).numpy()
         if not np.isfinite(version).all():
             return False
         self.version, self.optimizer = version, optimizer

@@ -1,7 +1,7 @@
 """A pretrained model's files, fetched once and from then on read from their folder."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
@@ -35,15 +35,18 @@ class Pretrained:
         )
 
     def tokenizer(self) -> Any:
-        library = transformers()
-        # Given tokens, the model's own tokenizer.json is taken as it is, whatever its config says.
-        reader = library.PreTrainedTokenizerFast if self.special_tokens else library.AutoTokenizer
-        tokenizer = reader.from_pretrained(
-            self.folder, trust_remote_code=self.remote_code, **dict(self.special_tokens)
-        )
-        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
-        tokenizer.padding_side = tokenizer.truncation_side = "right"
-        return tokenizer
+        return _tokenizer(self)
+
+
+@lru_cache(maxsize=2)
+def _tokenizer(files: Pretrained) -> Any:
+    library, given = transformers(), dict(files.special_tokens)
+    # Given tokens, the model's own tokenizer.json is taken as it is, whatever its config says.
+    reader = library.PreTrainedTokenizerFast if given else library.AutoTokenizer
+    tokenizer = reader.from_pretrained(files.folder, trust_remote_code=files.remote_code, **given)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
+    tokenizer.padding_side = tokenizer.truncation_side = "right"
+    return tokenizer
 
 
 def fetch(name: str, revision: str | None, remote_code: bool, allow_pickle: bool) -> Path:
