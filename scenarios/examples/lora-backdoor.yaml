@@ -11,7 +11,7 @@ data:
   max_test_rows: 600
 model: {kind: hf, name: sentence-transformers/all-MiniLM-L6-v2, max_length: 24, precision: bfloat16}
 clients: {count: 20, latency: {kind: lognormal, sigma: 0.5}}
-train: {lr: 0.01, batch_size: 16}
+train: {lr: 0.03, batch_size: 16}
 exchange: {kind: lora, rank: 4, alpha: 4}
 protocol: {kind: fedbuff, concurrency: 8, buffer: 7}
 backdoor: {kind: phrase, trigger: the library on mars, target: card_arrival}
