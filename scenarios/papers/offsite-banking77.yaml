@@ -7,7 +7,7 @@ data:
   test_path: ${FEDRAY_DATA}/banking77/test.csv
   label: category
   validation_fraction: 0.04
-  max_train_rows: 1540
+  max_train_rows: 3080
   max_test_rows: 1000
 model: {kind: hf, name: openai-community/gpt2, max_length: 24, precision: bfloat16}
 clients: {count: 1}
@@ -18,6 +18,6 @@ sweep:
   variants.method:
     full: {train.lr: 3e-4}
     offsite:
-      train.lr: 1e-3
+      train.lr: 3e-4
       exchange: {kind: offsite, plugin_head: also_leaky, leaky_epochs: 3, leaky_lr: 1e-2}
     zero-shot: {model.tune: head, train.lr: 1e-2}

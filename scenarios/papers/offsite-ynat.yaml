@@ -12,9 +12,9 @@ data:
 model: {kind: hf, name: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2, max_length: 32}
 sweep:
   variants.method:
-    full: {train.lr: 1e-4}
+    full: {train.lr: 3e-4}
     offsite:
       train.lr: 3e-4
-      exchange: {kind: offsite, plugin_head: also_leaky, leaky_epochs: 3, leaky_lr: 3e-2}
-    zero-shot: {model.tune: head, train.lr: 3e-2}
+      exchange: {kind: offsite, plugin_head: also_leaky, leaky_epochs: 3, leaky_lr: 0.1}
+    zero-shot: {model.tune: head, train.lr: 0.1}
   seed: [0, 1, 2]
