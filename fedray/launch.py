@@ -6,12 +6,15 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
+import psutil
+
 from fedray.actors import cluster
 from fedray.actors.resources import fit
 from fedray.config.document import Block, locating
 from fedray.config.reading import Source, read_document
 from fedray.config.validation import validate
-from fedray.core.errors import under
+from fedray.core.errors import InputError, under
+from fedray.engine.memory import memory_needed
 from fedray.engine.prepare import Loader, load_task, prepare
 from fedray.engine.scenario import Resources
 from fedray.engine.setup import Setup
@@ -19,6 +22,9 @@ from fedray.monitor.display import display
 from fedray.monitor.exporter import Exporter
 from fedray.runs.reader import stored_model
 from fedray.runs.writer import RunWriter
+
+# The estimate is rough, so only what exceeds the machine several times over is refused.
+HOPELESS = 4
 
 
 def set_up(document: Block, label: str, load: Loader = load_task, side_by_side: int = 1) -> Setup:
@@ -28,6 +34,13 @@ def set_up(document: Block, label: str, load: Loader = load_task, side_by_side: 
             initial = None if scenario.init is None else stored_model(Path(scenario.init))
         setup = prepare(scenario, load, initial, plugins)
         fit(scenario.resources, cluster.available(), scenario.protocol.at_once * side_by_side)
+        needed, there = memory_needed(setup, actors=1), psutil.virtual_memory().total
+        if needed > HOPELESS * there:
+            raise InputError(
+                f"this needs roughly {needed / 2**30:,.0f} GiB of memory, and the machine has "
+                f"{there / 2**30:,.0f}. Use a smaller model, or fewer updates at once.",
+                ("protocol",),
+            )
     return setup
 
 

@@ -121,6 +121,11 @@ def test_more_resources_than_exist_are_refused(asked):
         fit(Resources(**asked), Machine(cores=4, gpus=1), jobs_at_once=10)
 
 
+def test_a_run_far_beyond_the_machines_memory_is_refused():
+    with pytest.raises(fedray.InputError, match="GiB of memory"):
+        fedray.check(tiny(model={"hidden": [999]}, protocol={"kind": "fedbuff", "buffer": 10**9}))
+
+
 def test_resources_default_to_what_is_there():
     fit(resources := Resources(), Machine(cores=6, gpus=2), jobs_at_once=10)
     assert (resources.actors, resources.gpus_per_actor) == (6, 0.3333)

@@ -1,16 +1,15 @@
 """A rough bound on the memory that a run needs. Activations are not counted."""
 
-from fedray.engine.exchanges.base import Outline
 from fedray.engine.fleet import COMPUTE_AHEAD_BYTES
 from fedray.engine.setup import Setup
 
 PROCESS_BYTES = 300 * 2**20
 
 
-def memory_needed(setup: Setup, outline: Outline, actors: int) -> int:
+def memory_needed(setup: Setup, actors: int) -> int:
     """Processes, the data twice, and the vectors that can be alive at once."""
-    scenario, upload = setup.scenario, 4 * outline.upload_size
-    protocol = scenario.protocol
+    scenario, outline = setup.scenario, setup.outline
+    protocol, upload = scenario.protocol, 4 * outline.upload_size
     data = sum(split.inputs.nbytes + split.labels.nbytes for split in setup.task.splits.values())
     versions = 1 if protocol.synchronous else protocol.at_once
     states = 4 * len(setup.population) if scenario.train.keep_optimizer else 0

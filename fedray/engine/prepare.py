@@ -48,5 +48,5 @@ def prepare(
     setup = Setup(scenario, task, populate(scenario, task, clients.count), initial, plugins)
     check_defense(setup)
     check_attackers(setup)
-    scenario.exchange.check(setup)
+    _ = setup.outline
     return setup

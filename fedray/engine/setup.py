@@ -16,6 +16,7 @@ from fedray.tasks.text.task import TextTask
 from fedray.training.settings import Train
 
 if TYPE_CHECKING:
+    from fedray.engine.exchanges.base import Outline
     from fedray.engine.scenario import Scenario
 
 
@@ -27,6 +28,11 @@ class Setup:
     initial: dict[str, Array] | None = None
     """The tensors of the run that `init` names."""
     plugins: tuple[Plugin, ...] = ()
+
+    @cached_property
+    def outline(self) -> "Outline":
+        """Working it out refuses what the exchange can't run."""
+        return self.scenario.exchange.check(self)
 
     def for_clients(self) -> "Setup":
         """Without the way to the pretrained model's files."""

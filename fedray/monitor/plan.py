@@ -14,9 +14,9 @@ SHOWN = 12
 
 def describe_plan(setup: Setup) -> str:
     scenario, sizes = setup.scenario, setup.population.sizes
-    outline = scenario.exchange.check(setup)
+    outline = setup.outline
     resources = scenario.resources
-    memory = memory_needed(setup, outline, resources.actors or 1)
+    memory = memory_needed(setup, resources.actors or 1)
     rows = [
         *_data(setup),
         ("model", brief(scenario.model)),

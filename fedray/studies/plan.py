@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from fedray.config.document import Block
 from fedray.config.reading import as_document
 from fedray.config.writing import plain
 from fedray.core.errors import InputError
-from fedray.engine.memory import memory_needed
 from fedray.engine.setup import Setup
 from fedray.monitor.summary import aligned
 from fedray.runs import files
@@ -28,11 +26,6 @@ class Cell:
     setup: Setup
     actors: int | None
     """As the study asked; None leaves it to the sweep."""
-
-    @cached_property
-    def memory(self) -> int:
-        outline = self.setup.scenario.exchange.check(self.setup)
-        return memory_needed(self.setup, outline, self.actors or 1)
 
 
 class TaskCache:

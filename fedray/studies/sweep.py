@@ -13,6 +13,7 @@ import psutil
 
 from fedray.actors import cluster
 from fedray.core.errors import InputError, RunError
+from fedray.engine.memory import memory_needed
 from fedray.monitor.exporter import Exporter
 from fedray.monitor.summary import format_metric
 from fedray.runs import files
@@ -88,7 +89,7 @@ class Sweep:
         scenario = legs[0].cell.setup.scenario
         room = cluster.available().room(scenario.resources)
         asked = legs[0].cell.actors
-        needed = max(leg.cell.memory for leg in legs)
+        needed = max(memory_needed(leg.cell.setup, asked or 1) for leg in legs)
         count = max(1, min(len(legs), room // (asked or 1), self.free_memory // needed))
         actors = asked or min(room // count, scenario.protocol.at_once)
         with ThreadPoolExecutor(count) as lanes:

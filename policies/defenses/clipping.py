@@ -2,6 +2,7 @@ import torch
 from torch import Tensor
 
 from fedray.core import geometry
+from fedray.core.errors import InputError
 from fedray.core.settings import Count, Positive
 from fedray.core.updates import Updates
 from fedray.policies.stage import Context, Stage
@@ -42,6 +43,8 @@ class CenteredClipping(Stage):
         center: Tensor | None = context.state.get("center")
         if center is None:
             center = rows.new_tensor(self.center) if self.center else torch.zeros_like(rows[0])
+        if center.shape != rows[0].shape:
+            raise InputError(f"`center` has {len(center)} values, and an update {rows.shape[1]}.")
         for _ in range(self.iterations):
             center = center + geometry.mean(geometry.clip(rows - center, self.tau))
         context.state["center"] = center
