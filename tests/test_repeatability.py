@@ -12,7 +12,11 @@ def eventful(protocol, model):
         rounds=9,
         model=model,
         clients={"count": 14, "partition": "dirichlet", "drop_rate": 0.1},
-        train={"momentum": 0.9, "keep_optimizer": True},
+        train={
+            "momentum": 0.9,
+            "keep_optimizer": True,
+            "path": "stacked" if model == "test_cnn" else "auto",
+        },
         protocol=protocol,
         server={"optimizer": "adam"},
         attackers=attackers(["label_flip", "gaussian"], rounds="3-7"),

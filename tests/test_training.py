@@ -145,7 +145,8 @@ def test_a_kept_optimizer_makes_two_jobs_one(path):
     ("model", "says"),
     [
         ({"dropout": 0.5}, "in stacked cohorts"),
-        ("test_cnn", "in stacked cohorts"),
+        ({"norm": "layer"}, "in stacked cohorts"),
+        ("test_cnn", "one by one, because stacked convolutions"),
         ({"norm": "batch"}, "one by one, because padding would corrupt BatchNorm"),
         ("test_lstm", "one by one, because recurrent"),
         ("test_noisy", "one by one, because torch.vmap can't run it"),

@@ -41,6 +41,9 @@ def choose_path(model: nn.Module, task: Task, settings: Train) -> TrainingPath:
     size = sum(tensor.numel() for tensor in model.parameters())
     if settings.path == "auto" and size > LARGEST_STACKED:
         return TrainingPath(f"stacking gains nothing above {LARGEST_STACKED:,} weights")
+    convolutions = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+    if settings.path == "auto" and any(isinstance(m, convolutions) for m in model.modules()):
+        return TrainingPath("stacked convolutions are slower on a CPU")
     obstacle = _obstacle(model, task)
     if obstacle and settings.path == "stacked":
         raise InputError(f"this model can't be stacked: {obstacle}.", ("train", "path"))
