@@ -11,6 +11,8 @@ from fedray.studies.tables import to_text
 
 def legend(study: Study) -> str:
     text = "Mean ± half of the 95% interval over seeds; shares in percent."
+    if (study.summary["n"] == 2).any():
+        text += " Two seeds give very wide intervals; results.csv has each run."
     if "diverged" in set(study.results["status"]):
         text += " † Some runs diverged, and count with their last finite model."
     if not study.complete:

@@ -60,6 +60,8 @@ def study_page(study: Study) -> Page:
 
 
 def _table(study: Study, metric: str, note: str = "") -> Part:
+    if metric == "backdoor_lifespan":
+        note = "In rounds. It is only a lower bound where the backdoor still holds at the end."
     return parts.table_part(metric, words(metric).capitalize(), metric_table(study, metric), note)
 
 
