@@ -47,7 +47,7 @@ class ClientActor:
         results = self.load(builder).work(
             [Order(*order) for order in orders], dict(zip(numbers, versions, strict=True))
         )
-        return _matrix(results), [(result.loss, result.state) for result in results]
+        return _matrix(results), [(result.loss, result.state, result.report) for result in results]
 
 
 def _matrix(results: list[Result]) -> Array:

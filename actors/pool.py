@@ -17,6 +17,7 @@ INLINE_BYTES = 100_000
 class Pool:
     def __init__(self, actors: Sequence[Any], plugins: Sequence[Plugin]) -> None:
         self.actors, self.plugins = actors, plugins
+        self.width = len(actors)
         self.stored: dict[int, Any] = {}
 
     def load(self, build: ClientBuilder) -> None:
@@ -36,9 +37,9 @@ class Pool:
         ]
         results = {}
         for share, (uploads, rest) in zip(shares, ray.get(calls), strict=True):
-            for place, upload, (loss, state) in zip(share, uploads, rest, strict=True):
+            for place, upload, rest_of in zip(share, uploads, rest, strict=True):
                 # A kept view would pin its whole cohort in the object store.
-                results[place] = Result(upload, loss, deepcopy(state) if len(share) > 1 else state)
+                results[place] = Result(upload, *(deepcopy(rest_of) if len(share) > 1 else rest_of))
         return [results[place] for place in range(len(orders))]
 
     def _send(self, actor: Any, orders: list[Order], versions: Mapping[int, Array]) -> Any:

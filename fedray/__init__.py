@@ -5,9 +5,20 @@ from typing import TYPE_CHECKING, Any
 from fedray.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from fedray.api import check, defend, load, report, resume, run, sweep
+    from fedray.api import check, defend, load, report, resume, run, sweep, train_detector
 
-__all__ = ["InputError", "RunError", "check", "defend", "load", "report", "resume", "run", "sweep"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "check",
+    "defend",
+    "load",
+    "report",
+    "resume",
+    "run",
+    "sweep",
+    "train_detector",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -113,6 +113,18 @@ def report(folder: Folder) -> Path:
         raise InputError(f"can't make a report in {folder}: {error}") from error
 
 
+def train_detector(shadows: Folder, out: Folder) -> str:
+    """Fit k-FedShield's detector to the loss curves of a run or a study, and say to how many."""
+    from fedray.studies import shadow
+
+    stored = load(shadows)
+    runs = stored.runs if isinstance(stored, Study) else [stored]
+    try:
+        return shadow.train_detector([r for r in runs if r and r.complete], Path(out).expanduser())
+    except OSError as error:
+        raise InputError(f"can't write {out}: {error.strerror}.") from error
+
+
 def check(scenario: Source, *, changes: Sequence[str] = ()) -> str:
     """Validate a scenario or a study against its data and this machine, and describe the plan."""
     document, label = read_document(scenario, changes)

@@ -93,6 +93,14 @@ def report(folder: Stored) -> None:
 
 
 @app.command()
+def detector(
+    folder: Stored, out: Annotated[Path, typer.Option(metavar="FILE", help="A new file.")]
+) -> None:
+    """Train k-FedShield's detector on the loss curves of the shadow runs in DIR."""
+    print(fedray.train_detector(folder, out))
+
+
+@app.command()
 def check(scenario: ScenarioName, changes: Changes = None) -> None:
     """Validate a scenario and print its plan, without starting Ray."""
     print(fedray.check(scenario, changes=changes or []))

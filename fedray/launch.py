@@ -1,6 +1,8 @@
 """From a scenario or a folder to a running run."""
 
 import re
+import sys
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import count
@@ -20,7 +22,8 @@ from fedray.engine.scenario import Resources
 from fedray.engine.setup import Setup
 from fedray.monitor.display import display
 from fedray.monitor.exporter import Exporter
-from fedray.runs.reader import stored_model
+from fedray.runs.preludes import after_preludes, prelude_folder
+from fedray.runs.reader import Run, has_ended, stored_model
 from fedray.runs.writer import RunWriter
 
 # The estimate is rough, so only what exceeds the machine several times over is refused.
@@ -33,7 +36,12 @@ def set_up(document: Block, label: str, load: Loader = load_task, side_by_side: 
         with under("init"):
             initial = None if scenario.init is None else stored_model(Path(scenario.init))
         setup = prepare(scenario, load, initial, plugins)
+        if scenario.init is not None:
+            _check_same_words(Run(Path(scenario.init)), setup)
         fit(scenario.resources, cluster.available(), scenario.protocol.at_once * side_by_side)
+        for earlier in (prelude.scenario for prelude in setup.preludes.values()):
+            actors = min(scenario.resources.actors or 1, earlier.protocol.at_once)
+            earlier.resources = scenario.resources.model_copy(update={"actors": actors})
         needed, there = memory_needed(setup, actors=1), psutil.virtual_memory().total
         if needed > HOPELESS * there:
             raise InputError(
@@ -42,6 +50,12 @@ def set_up(document: Block, label: str, load: Loader = load_task, side_by_side: 
                 ("protocol",),
             )
     return setup
+
+
+def _check_same_words(earlier: Run, setup: Setup) -> None:
+    if earlier.data.get("vocabulary_sha256") != setup.task.description.get("vocabulary_sha256"):
+        message = "that run had another vocabulary, so its weights stand for other words."
+        raise InputError(message, ("init",))
 
 
 def set_up_source(source: Source, changes: Sequence[str] = ()) -> Setup:
@@ -68,14 +82,39 @@ def new_folder(name: str) -> Path:
 
 
 def execute(writer: RunWriter, exporter: Exporter | None, show: bool) -> None:
+    """Play a run to its end, after the runs that come before it."""
+    for prelude in writer.setup.preludes.values():
+        folder = prelude_folder(writer.folder, prelude)
+        if not has_ended(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            earlier = RunWriter(folder, prelude)
+            earlier.create()
+            if show:
+                print(f"first the {prelude.scenario.name}", file=sys.stderr)
+            play(earlier, exporter, f"{writer.setup.scenario.name}/{folder.name}", show)
+    writer.setup = after_preludes(writer.setup, writer.folder)
+    play(writer, exporter, writer.setup.scenario.name, show)
+
+
+def play(
+    writer: RunWriter,
+    exporter: Exporter | None,
+    label: str,
+    show: bool = False,
+    *,
+    actors: int | None = None,
+    pause_after: int | None = None,
+    stop: threading.Event | None = None,
+) -> None:
+    """From the folder's checkpoint. `label` names the run in the metrics."""
     checkpoint = writer.rewind()
-    scenario, done = writer.setup.scenario, writer.summary["rounds"]
+    done = writer.summary["rounds"]
     with ExitStack() as stack:
-        watchers = [exporter.watcher(scenario.name, done)] if exporter else []
+        watchers = [exporter.watcher(label, done)] if exporter else []
         if show:
-            watchers.append(stack.enter_context(display(scenario.rounds, done)))
+            watchers.append(stack.enter_context(display(writer.setup.scenario.rounds, done)))
         cluster.ensure_running()
         # Ray may be imported only now, with its safe settings in place.
         from fedray.actors.driver import drive
 
-        drive(writer, checkpoint, watchers)
+        drive(writer, checkpoint, watchers, actors=actors, pause_after=pause_after, stop=stop)

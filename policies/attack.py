@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedray.core.arrays import State
 from fedray.core.kinds import Family, Kind
@@ -33,6 +33,10 @@ class LocalView:
     """The one that was open at dispatch."""
     state: State
     """This attack's own on this client, kept if the job arrives. Replace its values."""
+    loss: Callable[[Tensor, Tensor], Tensor]
+    """The task's: one an example, from outputs and labels."""
+    surrogate: Callable[[], nn.Module]
+    """A trained and frozen model, for an attack that declares `needs_surrogate`."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,11 @@ class Attack(Kind):
     """The least that its group must have."""
     only_for: ClassVar[Payload | None] = None
     needs_backdoor: ClassVar[bool] = False
+    needs_surrogate: ClassVar[bool] = False
+
+    def craft(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
+        """Rows in place of all of the client's, on the CPU. They are made once, and kept."""
+        return inputs, labels
 
     def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
         """The batch to train on in place of this one, of the same size."""
@@ -69,6 +78,10 @@ class Attack(Kind):
     def rewrite(self, update: Tensor, view: UploadView) -> Tensor:
         """The vector to upload in place of this one."""
         return update
+
+    def report(self, report: State, honest: Callable[[], State]) -> State:
+        """The report to send in place of this one. `honest` trains again, without any attack."""
+        return report
 
     def delay(self, now: float, seconds: float) -> float:
         """How long a job dispatched `now` takes, in place of `seconds`."""

@@ -1,14 +1,14 @@
 """A defense chain, applied once a round."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from fedray.core import geometry
 from fedray.core.arrays import State
 from fedray.core.updates import Updates
+from fedray.policies.passage import Passage
 from fedray.policies.stage import Context, ServerView, Stage
 
 NON_FINITE = "non_finite"
@@ -20,10 +20,11 @@ class Verdict:
     judged: bool = False
     """Whether a filter looked at the updates."""
     aggregate: Tensor | None = None
-    aggregated: Updates | None = None
+    aggregated: Callable[[], Updates] | None = None
     """The rows as they reached the aggregator."""
     skipped: str | None = None
     """Why there is no aggregate."""
+    feedback: dict[int, State] = field(default_factory=dict)
 
     @property
     def accepted(self) -> Tensor:
@@ -40,32 +41,8 @@ class Intake:
     pools: Tensor | None = None
     """The protocol's own buffers, whose means the first rule that compares updates gets."""
     trusted_update: Callable[[], Tensor] | None = None
-
-
-class Passage:
-    """The rows on their way through the chain, and which uploads each stands for."""
-
-    def __init__(self, updates: Updates) -> None:
-        self.updates, self.verdict = updates, Verdict([None] * len(updates))
-        self.places = torch.arange(len(updates), device=updates.rows.device)
-        """The uploads that are still in."""
-        self.row_of = self.places.clone()
-
-    def filter(self, keep: Tensor, label: str) -> None:
-        keep = torch.as_tensor(keep, device=self.places.device)
-        if keep.dtype != torch.bool or keep.shape != (len(self.updates),):
-            raise ValueError(
-                f"{label} must return one boolean a row, not {keep.dtype} {list(keep.shape)}"
-            )
-        stays = keep[self.row_of]
-        for place in self.places[~stays].tolist():
-            self.verdict.rejected_by[place] = label
-        self.places, self.row_of = self.places[stays], (keep.cumsum(0) - 1)[self.row_of[stays]]
-        self.updates = self.updates.select(keep)
-
-    def merge(self, groups: Tensor) -> None:
-        _, groups = groups.unique(return_inverse=True)
-        self.updates, self.row_of = self.updates.merge(groups), groups[self.row_of]
+    divisor: int | None = None
+    """What a plain mean divides by, however many rows came."""
 
 
 class Chain:
@@ -76,37 +53,50 @@ class Chain:
     def apply(self, updates: Updates, intake: Intake, server: ServerView) -> Verdict:
         """Filter, group and transform; damp stale rows; aggregate; adjust."""
         passage, pools = Passage(updates), intake.pools
+        verdict = Verdict(passage.rejected_by)
+        stages = [stage for stage in self.stages if server.round in stage.rounds]
+        plain = all(one.hooks() <= {"transform", "adjust"} or one.kind == "mean" for one in stages)
+        divisor = intake.divisor if plain else None
         passage.filter(intake.finite, NON_FINITE)
-        if not len(passage.updates):
-            return replace(passage.verdict, skipped="no finite update arrived")
+        # With a fixed divisor an empty round still gets its noise, or it would give itself away.
+        if not len(passage) and divisor is None:
+            return replace(verdict, skipped=f"no {'finite ' * bool(len(updates))}update arrived")
 
-        active = self._active(server, intake)
-        for stage, context in active:
+        active = self._with_contexts(stages, server, intake, divisor, verdict.feedback)
+        for stage, context in active if len(passage) else ():
             if pools is not None and not stage.per_client:
                 passage.merge(pools[passage.places])
                 pools = None
-            if reason := self._pass(passage, stage, context, intake):
-                return replace(passage.verdict, skipped=reason)
-        if pools is not None and not any("aggregate" in stage.hooks() for stage, _ in active):
+            if reason := self._pass(passage, stage, context, intake, verdict):
+                return replace(verdict, skipped=reason)
+        if pools is not None and not any("aggregate" in stage.hooks() for stage in stages):
             passage.merge(pools[passage.places])
+        aggregate = self._close(passage, active, divisor)
+        return replace(verdict, aggregate=aggregate, aggregated=passage.damped)
 
-        damped = passage.updates.damped()
-        return replace(passage.verdict, aggregate=self._close(damped, active), aggregated=damped)
-
-    def _active(self, server: ServerView, intake: Intake) -> list[tuple[Stage, Context]]:
+    def _with_contexts(
+        self,
+        stages: list[Stage],
+        server: ServerView,
+        intake: Intake,
+        divisor: int | None,
+        feedback: dict[int, State],
+    ) -> list[tuple[Stage, Context]]:
         active, bound = [], None
-        for stage in self.stages:
-            if server.round in stage.rounds:
-                state = self.state.setdefault(stage.label, {})
-                trusted = intake.trusted_update if stage.needs_trusted else None
-                active.append((stage, Context(stage.label, server, state, bound, trusted)))
-                bound = stage.enforced_bound() or bound
+        for stage in stages:
+            state = self.state.setdefault(stage.label, {})
+            trusted = intake.trusted_update if stage.needs_trusted else None
+            context = Context(stage.label, server, state, bound, divisor, trusted, feedback)
+            active.append((stage, context))
+            bound = stage.enforced_bound() or bound
         return active
 
     @staticmethod
-    def _pass(passage: Passage, stage: Stage, context: Context, intake: Intake) -> str | None:
+    def _pass(
+        passage: Passage, stage: Stage, context: Context, intake: Intake, verdict: Verdict
+    ) -> str | None:
         """Returns why the round can't go on, if it can't."""
-        (fewest, condition), count, hooks = stage.needs(), len(passage.updates), stage.hooks()
+        (fewest, condition), count, hooks = stage.needs(), len(passage), stage.hooks()
         if count < fewest:
             return f"{stage.label} needs {condition}, that is {fewest} updates, and got {count}"
         if "keep" in hooks:
@@ -115,27 +105,33 @@ class Chain:
             else:
                 keep = stage.keep(passage.updates, context)
             passage.filter(keep, stage.label)
-            passage.verdict.judged = True
-            if not len(passage.updates):
+            verdict.judged = True
+            if not len(passage):
                 return f"{stage.label} rejected every update"
         if "group" in hooks:
             passage.merge(stage.group(passage.updates, context))
         if "transform" in hooks:
-            rows = _like(passage.updates.rows, stage.transform(passage.updates, context), stage)
-            passage.updates = replace(passage.updates, rows=rows)
+            rows = stage.transform(passage.updates, context)
+            passage.replace_rows(_like(passage.updates.rows, rows, stage))
         return None
 
     @staticmethod
-    def _close(updates: Updates, active: list[tuple[Stage, Context]]) -> Tensor:
+    def _close(
+        passage: Passage, active: list[tuple[Stage, Context]], divisor: int | None
+    ) -> Tensor:
         for stage, context in active:
-            if "aggregate" in stage.hooks():
+            if "aggregate" in stage.hooks() and stage.kind != "mean":
+                updates = passage.damped()
                 aggregate = _like(updates.rows[0], stage.aggregate(updates, context), stage)
                 break
         else:
-            aggregate = geometry.mean(updates.rows, updates.weights)
+            aggregate = passage.mean()
+        if divisor is not None:
+            aggregate = aggregate * (len(passage) / divisor)
         for stage, context in active:
             if "adjust" in stage.hooks():
-                aggregate = _like(aggregate, stage.adjust(aggregate, updates, context), stage)
+                adjusted = stage.adjust(aggregate, passage.damped(), context)
+                aggregate = _like(aggregate, adjusted, stage)
         return aggregate
 
 

@@ -30,7 +30,7 @@ def check_chain(
     With `pooled`, those rows are means over several clients.
     """
     for index, stage in enumerate(stages):
-        only_for = "weights" if stage.needs_trusted else stage.only_for
+        only_for = "weights" if stage.needs_trusted or stage.needs_reports else stage.only_for
         if only_for not in (None, payload):
             message = f"{stage.label} works on {only_for}, and these updates are {payload}."
             raise InputError(message, (index,))

@@ -18,7 +18,9 @@ def _listed(value: Any) -> Any:
 class Condition(Settings):
     """On the latest evaluation, which stands for the attacker's own test of its download."""
 
-    metric: Literal["accuracy", "balanced_accuracy", "backdoor_accuracy", "loss"] = "accuracy"
+    metric: Literal["accuracy", "balanced_accuracy", "backdoor_accuracy", "dice", "loss"] = (
+        "accuracy"
+    )
     above: float | None = None
     below: float | None = None
 

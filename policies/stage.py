@@ -15,6 +15,7 @@ from fedray.core.settings import Name
 from fedray.core.streams import stream
 from fedray.core.updates import Payload, Updates
 from fedray.core.windows import Rounds, Window
+from fedray.tasks.task import Model, Task
 
 DEFENSES = Family("defenses", "defense")
 HOOKS = ("keep", "group", "transform", "aggregate", "adjust")
@@ -41,7 +42,10 @@ class Context:
     """Kept between rounds and checkpointed. Replace its values; don't change them in place."""
     bound: float | None
     """The norm bound that the nearest earlier stage enforces, if any."""
+    divisor: int | None = None
+    """What the closing mean divides by, where that is fixed."""
     _train_trusted: Callable[[], Tensor] | None = None
+    _feedback: dict[int, State] = field(default_factory=dict)
     notes: State = field(default_factory=dict)
     """For what one hook hands to the next within the round."""
 
@@ -50,6 +54,10 @@ class Context:
         if self._train_trusted is None:
             raise RuntimeError(f"{self.name} must declare `needs_trusted` to ask for this")
         return self._train_trusted()
+
+    def tell(self, client: int, message: State) -> None:
+        """Send feedback with the client's next job. Each key holds until it is told anew."""
+        self._feedback[client] = self._feedback.get(client, {}) | message
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -66,10 +74,13 @@ class Stage(Kind):
     per_client: ClassVar[bool] = False
     """Whether it needs to know whose each row is, and so can't follow a grouping."""
     needs_trusted: ClassVar[bool] = False
+    needs_reports: ClassVar[bool] = False
+    """Whether it reads `updates.reports`, which then hold the `losses` of each step."""
     one_slot_each: ClassVar[bool] = False
     """Whether a buffer counts different clients while this stage stands."""
     is_oracle: ClassVar[bool] = False
     applies_softmax: ClassVar[bool] = False
+    adds_noise: ClassVar[bool] = False
 
     name: Name | None = None
     """Its name in logs and dotted keys; by default its kind."""
@@ -99,6 +110,11 @@ class Stage(Kind):
     def needs(self) -> tuple[int, str]:
         """The fewest updates for which the rule is defined, and its condition in words."""
         return 1, "n >= 1"
+
+    def check(self, model: Model, task: Task, seed: int) -> str | None:
+        """Raise InputError for a run that it can't work in. Returns a digest of any file that it
+        reads, so that a run is not resumed with another."""
+        return None
 
     def survivors(self, count: int) -> int:
         """The most rows that it passes on out of `count`."""

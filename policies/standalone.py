@@ -28,6 +28,11 @@ class Defended:
     rejected_by: list[str | None]
 
 
+def _finite(rows: Tensor) -> Tensor:
+    """By the extremes, as `isfinite` would need a second matrix."""
+    return rows.amin(dim=1).isfinite() & rows.amax(dim=1).isfinite()
+
+
 def defend_rows(
     rows: Tensor, settings: Defense, seed: int | None, model: Tensor | None, trusted: Tensor | None
 ) -> Defended:
@@ -46,10 +51,13 @@ def defend_rows(
             raise InputError(f"`{name}` must be a vector of {wide.shape[1]} values.")
     if trusted is None and any(stage.needs_trusted for stage in settings.defense):
         raise InputError("this chain needs the server's own update: pass it as `trusted`.")
+    for stage in settings.defense:
+        if stage.needs_reports:
+            raise InputError(f"{stage.label} reads the clients' reports, which only a run has.")
     layout = Layout({"update": tuple(rows.shape[1:])})
     server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout, model=model)
     own = None if trusted is None else trusted.to(wide).clone
-    intake = Intake(wide.isfinite().all(dim=1), trusted_update=own)
+    intake = Intake(_finite(wide), trusted_update=own)
     verdict = Chain(settings.defense).apply(Updates.fresh(wide), intake, server)
     if verdict.aggregate is None:
         raise InputError(f"there is no aggregate: {verdict.skipped}.")

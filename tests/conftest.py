@@ -18,8 +18,24 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _own_token_cache(tmp_path_factory, monkeypatch):
+    cache = tmp_path_factory.getbasetemp() / "cache"
+    monkeypatch.setattr("fedray.tasks.authored.corpus.user_cache_path", lambda _: cache)
+
+
 @pytest.fixture(scope="session")
 def zoo(tmp_path_factory):
     from tiny_transformers import save_all
 
     return save_all(tmp_path_factory.mktemp("zoo"))
+
+
+@pytest.fixture(scope="session")
+def hearts(tmp_path_factory):
+    from phantoms import write_acdc, write_mnms
+
+    root = tmp_path_factory.mktemp("hearts")
+    write_acdc(root / "acdc")
+    write_mnms(root / "mnms")
+    return root

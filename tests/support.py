@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -49,7 +49,7 @@ class LocalWorkers:
     """Deals the orders out over `actors` client halves, and keeps what they were asked."""
 
     def __init__(self, actors=1):
-        self.actors = actors
+        self.actors = self.width = actors
         self.log = []
 
     def load(self, build):
@@ -90,7 +90,12 @@ class Outcome:
 
 def simulate(scenario, *changes, actors=1, restart_every=None):
     """With `restart_every`, only a checkpoint passes from one stretch of rounds to the next."""
-    setup = set_up(scenario, *changes)
+    return play(set_up(scenario, *changes), actors, restart_every)
+
+
+def play(setup, actors=1, restart_every=None):
+    earlier = {slot: play(one).simulation.server.result() for slot, one in setup.preludes.items()}
+    setup = replace(setup, preludes={}, **earlier)
     simulation = Simulation(setup, LocalWorkers(actors))
     rounds, updates, versions = [], [], [simulation.server.version]
     while not simulation.over:

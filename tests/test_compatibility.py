@@ -16,13 +16,15 @@ SIZES = {
 ONE_AT_A_TIME = {"clip", "noise", "mean", "centered_clipping", "fltrust", "aflguard"}
 ONE_AT_A_TIME |= {"oracle", "staleness_bound"}
 LOGITS_ONLY = {"softmax", "cronus"}
-WEIGHTS_ONLY = {"fltrust", "aflguard", "foolsgold", "rlr"}
+WEIGHTS_ONLY = {"fltrust", "aflguard", "foolsgold", "rlr", "vae_filter", "k_fedshield", "fedrbn"}
 
 
 def expected_refusal(exchange, protocol, defense):
     if defense in (WEIGHTS_ONLY if exchange == "logits" else LOGITS_ONLY):
         return "works on (weights|logits)"
-    if (protocol, defense) == ("basgd", "foolsgold"):
+    if defense == "fedrbn":
+        return "norm: dual"
+    if protocol == "basgd" and defense in ("foolsgold", "k_fedshield"):
         return "merges them into buffers"
     if (exchange, protocol) == ("logits", "fedasync"):
         return "mixes models|one at a time"

@@ -112,5 +112,5 @@ def test_nothing_that_a_defense_is_handed_names_attackers():
     assert handed == {
         *("rows", "clients", "staleness", "weights", "damping"),
         *("name", "server", "state", "bound", "seed", "round", "layout", "model"),
-        *("notes", "_train_trusted"),
+        *("notes", "_train_trusted", "reports", "divisor", "_feedback"),
     }

@@ -12,7 +12,7 @@ class InputError(ValueError):
 
     def __init__(self, message: str, key: Key = ()) -> None:
         super().__init__(message)
-        self.key = key
+        self.key, self.rooted = key, False
 
 
 class RunError(RuntimeError):
@@ -20,12 +20,13 @@ class RunError(RuntimeError):
 
 
 @contextmanager
-def under(*key: str | int) -> Iterator[None]:
-    """Make the keys of input errors raised inside relative to `key`."""
+def under(*key: str | int, root: bool = False) -> Iterator[None]:
+    """Make the keys of input errors raised inside relative to `key`, which may be whole."""
     try:
         yield
     except InputError as error:
-        error.key = (*key, *error.key)
+        if not error.rooted:
+            error.key, error.rooted = (*key, *error.key), root
         raise
 
 

@@ -60,6 +60,16 @@ def mean(rows: Tensor, weights: Tensor | None = None) -> Tensor:
     return (weights / weights.sum()).to(rows) @ rows
 
 
+def combine(rows: Tensor, factors: Tensor) -> Tensor:
+    """The sum of factor x row. A row whose factor is 0 is not read, so it need not be finite."""
+    used = [(index, factor) for index, factor in enumerate(factors.tolist()) if factor]
+    total = rows.new_zeros(rows.shape[1])
+    for part, block in zip(total.split(8 * BLOCK), rows.split(8 * BLOCK, dim=1), strict=True):
+        for index, factor in used:
+            part.add_(block[index], alpha=factor)
+    return total
+
+
 def by_rank(rows: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
     """`reduce` gets [coordinates, rows] blocks with each coordinate's values in rising order."""
     results = []

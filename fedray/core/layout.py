@@ -1,5 +1,6 @@
 """How a model's tensors lie in one flat float32 vector."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,34 +42,58 @@ class Layout:
         ]
 
 
+def _local_prefixes(model: nn.Module) -> tuple[str, ...]:
+    return tuple(f"{name}." for name, part in model.named_modules() if "stays_local" in vars(part))
+
+
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
-    """Tied weights appear once."""
-    return {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
+    """What trains and travels. Tied weights appear once."""
+    local = _local_prefixes(model)
+    return {
+        name: tensor
+        for name, tensor in model.named_parameters()
+        if tensor.requires_grad and not name.startswith(local)
+    }
 
 
 def running_statistics(model: nn.Module) -> list[Tensor]:
+    local = _local_prefixes(model)
     return [
         tensor
         for name, tensor in model.named_buffers()
-        if name.endswith(("running_mean", "running_var"))
+        if name.endswith(("running_mean", "running_var")) and not name.startswith(local)
     ]
 
 
-def _travelling(model: nn.Module) -> list[Tensor]:
+def travelling(model: nn.Module) -> list[Tensor]:
     return [*trainable(model).values(), *running_statistics(model)]
 
 
-@torch.no_grad()
-def flatten(model: nn.Module, out: Tensor | None = None) -> Tensor:
-    return torch.cat([tensor.reshape(-1) for tensor in _travelling(model)], out=out)
+def local_tensors(model: nn.Module) -> list[Tensor]:
+    """What each client keeps for itself."""
+    local, named = _local_prefixes(model), (*model.named_parameters(), *model.named_buffers())
+    return [one for name, one in named if name.startswith(local) and one.is_floating_point()]
 
 
 @torch.no_grad()
-def assign(model: nn.Module, flat: Tensor) -> None:
-    tensors = _travelling(model)
-    parts = flat.split([tensor.numel() for tensor in tensors])
+def gather(tensors: list[Tensor], out: Tensor | None = None) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors], out=out)
+
+
+@torch.no_grad()
+def scatter(tensors: list[Tensor], flat: Tensor | Array) -> None:
+    with warnings.catch_warnings(action="ignore"):  # It may be read-only, and is only read.
+        parts = torch.as_tensor(flat).split([tensor.numel() for tensor in tensors])
     for tensor, part in zip(tensors, parts, strict=True):
         tensor.copy_(part.view_as(tensor))
+
+
+def flatten(model: nn.Module) -> Tensor:
+    return gather(travelling(model))
+
+
+def assign(model: nn.Module, flat: Tensor | Array) -> None:
+    scatter(travelling(model), flat)
 
 
 def named_tensors(model: nn.Module) -> dict[str, Tensor]:

@@ -1,10 +1,13 @@
 """What a defense is handed. Nothing here says who is malicious."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal
 
 import torch
 from torch import Tensor
+
+from fedray.core.arrays import State
 
 Payload = Literal["weights", "logits"]
 
@@ -22,6 +25,8 @@ class Updates:
     """The weights of the closing mean, not normalised."""
     damping: Tensor
     """The factor by which the protocol shrinks each row before the aggregator."""
+    reports: tuple[State, ...] = ()
+    """What each client says of its job, such as its `losses`. It may be a lie."""
 
     @classmethod
     def fresh(cls, rows: Tensor) -> "Updates":
@@ -34,9 +39,10 @@ class Updates:
         return len(self.rows)
 
     def select(self, keep: Tensor) -> "Updates":
-        if keep.all():
-            return self
-        return Updates(*(getattr(self, field.name)[keep] for field in fields(self)))
+        tensors = self.rows, self.clients, self.staleness, self.weights, self.damping
+        rows, clients, staleness, weights, damping = (tensor[keep] for tensor in tensors)
+        reports = tuple(compress(self.reports, keep.tolist()))
+        return Updates(rows, clients, staleness, weights, damping, reports)
 
     def merge(self, groups: Tensor) -> "Updates":
         """One row for each group, numbered from 0: its mean, of equal weight and from no client.

@@ -16,8 +16,12 @@ def _present_at_first(setup: Setup) -> int:
     return len(setup.population) - sum(len(setup.population.members(gang)) for gang in late)
 
 
-def check_defense(setup: Setup) -> None:
-    scenario, protocol = setup.scenario, setup.scenario.protocol
+def check_defense(setup: Setup) -> tuple[str, ...]:
+    """Returns the digests of the files that its stages read."""
+    scenario, protocol, digests = setup.scenario, setup.scenario.protocol, []
+    assert scenario.model is not None
+    groups = (*scenario.clients.groups, *scenario.attackers)
+    trains = [scenario.train, *(group.train for group in groups if group.train)]
     with under("defense"):
         pooled = protocol.pools_updates
         check_chain(
@@ -31,6 +35,11 @@ def check_defense(setup: Setup) -> None:
                 raise InputError(
                     "there are too few clients to fill a buffer with one each.", (index,)
                 )
+            with under(index):
+                if stage.needs_reports and not all(train.report_losses for train in trains):
+                    raise InputError(f"{stage.label} needs train.report_losses.")
+                digests.append(stage.check(scenario.model, setup.task, scenario.seed))
+    return tuple(filter(None, digests))
 
 
 def check_attackers(setup: Setup) -> None:
@@ -59,9 +68,12 @@ def _check_entry(setup: Setup, entry: Entry) -> None:
             raise InputError("an attacker can't test the other clients' own models.", (key,))
         if condition and condition.metric == "backdoor_accuracy" and task.trigger is None:
             raise InputError("the scenario has no `backdoor` to measure.", (key, "metric"))
+        if condition and condition.metric not in (*task.metrics, "backdoor_accuracy"):
+            raise InputError(f"this task has only {', '.join(task.metrics)}.", (key, "metric"))
     with under("attack"):
         for attack in entry.attack:
-            only_for = "weights" if attack.overrides("steer") else attack.only_for
+            local = any(map(attack.overrides, ("steer", "craft", "report")))
+            only_for = "weights" if local else attack.only_for
             if only_for not in (None, payload):
                 raise InputError(f"{attack.kind} works on {only_for}, and here {payload} travel.")
             if attack.needs_backdoor and task.trigger is None:

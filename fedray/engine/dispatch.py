@@ -31,6 +31,13 @@ class Dispatcher:
             gang for gang, group in enumerate(scenario.attackers) if round_ < group.joins
         ]
 
+    def poisson_count(self, expected: int) -> int:
+        """A binomial count of uniform draws takes each client by itself, with one chance."""
+        population = self.setup.population
+        barred = sum(len(population.members(gang)) for gang in {*self.absent, *self.quotas})
+        drawn = self.rng.binomial(len(population) - barred, expected / len(population))
+        return int(drawn) + sum(self.quotas.values())
+
     def dispatch(self, now: float, deadline: float | None) -> Job:
         setup, client = self.setup, self._next_client()
         number = int(self.job_counts[client])

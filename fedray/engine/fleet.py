@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 from fedray.core.arrays import Array, State
 from fedray.engine.clock import Clock
 from fedray.engine.dispatch import Dispatcher
 from fedray.engine.jobs import Arrival, Job, Order, Result, Workers
 from fedray.engine.setup import Setup
+from fedray.engine.tray import Tray
 
 COMPUTE_AHEAD_BYTES = 2**29
 
@@ -20,6 +22,10 @@ class Fleet:
         self.versions: dict[int, Array] = {}
         self.states: dict[int, State] = {}
         self.computed: dict[int, Result] = {}
+        self.tray = Tray(setup.scenario.protocol.updates_a_round, setup.outline.upload_size)
+        self.feedback: dict[int, State] = {}
+        self.delivered: dict[int, State] = {}
+        """As of each client's dispatch, so that no job depends on when it is computed."""
         self.events: Counter[str] = Counter()
         """Downloads and lost jobs of the open round."""
 
@@ -39,8 +45,18 @@ class Fleet:
     def top_up(self, count: int, deadline: float | None = None) -> None:
         """Dispatch until `count` jobs are in flight."""
         for _ in range(count - self.in_flight):
-            self.clock.schedule(self.dispatcher.dispatch(self.clock.now, deadline))
+            job = self.dispatcher.dispatch(self.clock.now, deadline)
+            self.clock.schedule(job)
             self.events["downloads"] += 1
+            if job.client in self.feedback:
+                self.delivered[job.client] = self.feedback[job.client]
+
+    def poisson_count(self, expected: int) -> int:
+        return self.dispatcher.poisson_count(expected)
+
+    def tell(self, feedback: Mapping[int, State]) -> None:
+        for client, message in feedback.items():
+            self.feedback[client] = self.feedback.get(client, {}) | message
 
     def next_arrival(self) -> Arrival | None:
         """Advance to the next job's end. A lost job brings nothing and leaves no state."""
@@ -55,14 +71,14 @@ class Fleet:
         result = self.computed.pop(job.serial)
         if result.state is not None:
             self.states[job.client] = result.state
-        return Arrival(job, result.upload, result.loss)
+        return Arrival(job, self.tray.put(result.upload), result.loss, result.report)
 
     def _compute_ahead(self) -> None:
         """Jobs are pure, so all that wait can be computed now, in one batch."""
         waiting = [
             job for job in self.clock.pending if not job.lost and job.serial not in self.computed
         ]
-        room = COMPUTE_AHEAD_BYTES // self.result_bytes
+        room = max(self.workers.width, COMPUTE_AHEAD_BYTES // self.result_bytes)
         jobs = sorted(waiting)[: max(1, room - len(self.computed))]
         orders = [
             Order(
@@ -72,6 +88,7 @@ class Fleet:
                 job.entry,
                 self.states.get(job.client),
                 job.progress,
+                self.delivered.get(job.client),
             )
             for job in jobs
         ]
@@ -90,8 +107,10 @@ class Fleet:
             "serial": self.dispatcher.serial,
             "plot": self.dispatcher.plot.snapshot(),
             "job_counts": self.dispatcher.job_counts.copy(),
-            "versions": {str(number): flat for number, flat in self._needed_versions().items()},
-            "states": {str(client): state for client, state in self.states.items()},
+            "versions": _keyed(str, self._needed_versions()),
+            "states": _keyed(str, self.states),
+            "feedback": _keyed(str, self.feedback),
+            "delivered": _keyed(str, self.delivered),
         }
 
     def restore(self, state: State) -> None:
@@ -100,5 +119,10 @@ class Fleet:
         self.dispatcher.plot.restore(state["plot"])
         self.dispatcher.job_counts = state["job_counts"]
         self.dispatcher.busy[[job.client for job in self.clock.pending]] = True
-        self.versions = {int(number): flat for number, flat in state["versions"].items()}
-        self.states = {int(client): kept for client, kept in state["states"].items()}
+        self.versions, self.states, self.feedback, self.delivered = (
+            _keyed(int, state[name]) for name in ("versions", "states", "feedback", "delivered")
+        )
+
+
+def _keyed(kind: type, content: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {kind(key): value for key, value in content.items()}

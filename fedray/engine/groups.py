@@ -24,11 +24,15 @@ class Members(Settings):
     count: Whole | None = None
     ids: list[Whole] | None = None
     """Clients are numbered from 0."""
+    min_rows: Count = 1
+    """Draw only among the clients that hold so many rows."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
         if [self.fraction, self.count, self.ids].count(None) != 2:
             raise InputError("give exactly one of `fraction`, `count` and `ids`.")
+        if self.ids is not None and self.min_rows > 1:
+            raise InputError("is for clients that are drawn, and `ids` names them.", ("min_rows",))
         return self
 
 
@@ -74,6 +78,7 @@ class Clients(Settings):
     count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
     """By default 20, or one a value with a partition by column."""
     partition: AnyPartition = Field(default_factory=Iid)
+    """Authored text goes by author, and scans by patient, unless this says otherwise."""
     latency: AnyLatency = Field(default_factory=Lognormal)
     drop_rate: Annotated[float, Field(ge=0, le=0.99)] = 0.0
     """The chance that a job never comes back."""

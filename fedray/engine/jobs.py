@@ -40,6 +40,7 @@ class Order(NamedTuple):
     entry: int | None
     state: State | None
     progress: float = 0.0
+    feedback: State | None = None
 
 
 @dataclass(slots=True)
@@ -47,6 +48,7 @@ class Result:
     upload: Array
     loss: float
     state: State | None = None
+    report: State | None = None
 
 
 @dataclass(slots=True)
@@ -54,6 +56,7 @@ class Arrival:
     job: Job
     upload: Array
     loss: float
+    report: State | None
 
 
 def in_groups(
@@ -83,6 +86,9 @@ ClientBuilder = Callable[[str], ClientSide]
 
 class Workers(Protocol):
     """Wherever the client halves run."""
+
+    width: int
+    """How many work side by side."""
 
     def load(self, build: ClientBuilder) -> None: ...
 

@@ -1,4 +1,4 @@
-"""How long a backdoor outlives its attack."""
+"""A backdoor over the whole run: how high it got, and how long it outlived its attack."""
 
 from dataclasses import dataclass
 
@@ -12,12 +12,25 @@ class Lifespan:
     last_attacked: int = 0
     """The last round in which an attacked update arrived."""
     last_held: int = 0
+    evaluations: int = 0
+    peak: float = 0.0
+    backdoor_sum: float = 0.0
+    accuracy_sum: float = 0.0
 
     def metrics(self, round_: int, evaluation: Metrics) -> Metrics:
         """While the backdoor still holds, the lifespan is only a lower bound."""
-        holds = evaluation.get("backdoor_accuracy", 0) > HELD
-        self.last_held = round_ if holds else self.last_held
-        if "backdoor_accuracy" not in evaluation or not self.last_attacked:
+        if (success := evaluation.get("backdoor_accuracy")) is None:
             return {}
-        lifespan = max(0, self.last_held - self.last_attacked)
-        return {"backdoor_lifespan": float(lifespan), "backdoor_still_holds": float(holds)}
+        self.last_held = round_ if success > HELD else self.last_held
+        self.evaluations, self.peak = self.evaluations + 1, max(self.peak, success)
+        self.backdoor_sum += success
+        self.accuracy_sum += evaluation["accuracy"]
+        metrics = {
+            "accuracy_mean": self.accuracy_sum / self.evaluations,
+            "backdoor_accuracy_mean": self.backdoor_sum / self.evaluations,
+            "backdoor_accuracy_peak": self.peak,
+        }
+        if self.last_attacked:
+            metrics["backdoor_lifespan"] = float(max(0, self.last_held - self.last_attacked))
+            metrics["backdoor_still_holds"] = float(success > HELD)
+        return metrics

@@ -1,36 +1,57 @@
 """Where attacks meet a client's training."""
 
+from functools import partial
+
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from fedray.core.arrays import Array, State
+from fedray.core.layout import named_tensors
 from fedray.core.streams import stream
 from fedray.engine.jobs import Order
 from fedray.engine.setup import Setup
-from fedray.policies.attack import LocalView
+from fedray.policies.attack import Attack, LocalView
 from fedray.training.lessons import Lesson
 from fedray.training.steering import Steering, Trainee
 
 
-def private_lesson(setup: Setup, order: Order, weights: Array, optimizer: State | None) -> Lesson:
+def attacks_of(setup: Setup, order: Order) -> list[Attack]:
+    if order.entry is None:
+        return []
+    return setup.entry_of(order.client, order.entry).attacks_at(order.progress)
+
+
+def private_lesson(
+    setup: Setup, order: Order, weights: Array, optimizer: State | None, device: str
+) -> Lesson:
     """A job's training on its client's own rows, with whatever its attacks do to it."""
     assert order.number is not None
-    seed, client = setup.scenario.seed, order.client
+    seed, client, task = setup.scenario.seed, order.client, setup.task
     rng = stream(seed, "train", client, order.number)
     lesson = Lesson(weights, setup.population.rows_of(client), rng, optimizer)
-    if order.state and "attacks" in order.state:
-        lesson.attack_states = {kind: dict(own) for kind, own in order.state["attacks"].items()}
+    lesson.feedback = order.feedback
+    if order.state:
+        lesson.local = order.state.get("local")
+        kept = order.state.get("attacks", {})
+        lesson.attack_states = {kind: dict(own) for kind, own in kept.items()}
     if order.entry is None:
         return lesson
 
     states = lesson.attack_states = lesson.attack_states or {}
     members = setup.population.members(int(setup.population.gang[client]))
-    rank, task = int(np.searchsorted(members, client)), setup.task
-    rng = stream(seed, "poison", client, order.number)
-    known = (rng, len(task.classes), task.trigger, rank, order.version + 1)
+    view = partial(
+        LocalView,
+        rng=stream(seed, "poison", client, order.number),
+        classes=len(task.classes),
+        trigger=task.trigger,
+        rank=int(np.searchsorted(members, client)),
+        round=order.version + 1,
+        loss=task.loss,
+        surrogate=partial(_surrogate, setup, device),
+    )
     attacks = [
-        (attack, LocalView(*known, states.setdefault(attack.kind, {})))
-        for attack in setup.entry_of(client, order.entry).attacks_at(order.progress)
+        (one, view(state=states.setdefault(one.kind, {}))) for one in attacks_of(setup, order)
     ]
 
     def poison(inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,7 +64,31 @@ def private_lesson(setup: Setup, order: Order, weights: Array, optimizer: State 
 
     lesson.poison = poison if any(attack.overrides("poison") for attack, _ in attacks) else None
     lesson.steer = steer if any(attack.overrides("steer") for attack, _ in attacks) else None
+    for attack, own_view in attacks:
+        if attack.overrides("craft"):
+            rows = lesson.crafted or task.batch(task.splits["train"], lesson.rows)
+            lesson.crafted = _crafted_once(attack, *rows, own_view)
     return lesson
+
+
+def _crafted_once(
+    attack: Attack, inputs: Tensor, labels: Tensor, view: LocalView
+) -> tuple[Tensor, Tensor]:
+    state, settings = view.state, attack.model_dump_json()
+    if state.get("crafted_with") != settings:
+        inputs, labels = attack.craft(inputs, labels, view)
+        state.update(crafted_with=settings, inputs=inputs.numpy(), labels=labels.numpy())
+    return torch.tensor(state["inputs"]), torch.tensor(state["labels"])
+
+
+def _surrogate(setup: Setup, device: str) -> nn.Module:
+    settings = setup.scenario.surrogate
+    if settings is None or settings.model is None or setup.surrogate is None:
+        raise RuntimeError("an attack must declare `needs_surrogate` to ask for this")
+    model = settings.model.create(setup.task, stream(0, "surrogate"))
+    for name, tensor in named_tensors(model).items():
+        tensor.copy_(torch.tensor(setup.surrogate[name]))
+    return model.to(device).eval().requires_grad_(False)
 
 
 def attack_states(lesson: Lesson) -> State:

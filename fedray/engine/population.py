@@ -23,7 +23,7 @@ NONE = -1
 @dataclass(frozen=True)
 class Population:
     rows: Array
-    """Training row numbers, client after client."""
+    """Training row numbers, client after client, and rising within each."""
     starts: Array
     group: Array
     """Each client's place in `clients.groups`, or NONE."""
@@ -58,20 +58,23 @@ def populate(scenario: "Scenario", task: Task, count: int) -> Population:
         raise InputError(message, ("clients", "count"))
     with under("clients", "partition"):
         owners = clients.partition.owners(task, count, stream(seed, "partition"))
+    sizes = np.bincount(owners, minlength=count)[:count]
     with under("clients", "latency"):
         latency = clients.latency.usual(count, stream(seed, "latency"))
     with under("clients", "groups"):
-        group = _assign(clients.groups, count, stream(seed, "groups"))
+        group = _assign(clients.groups, sizes, stream(seed, "groups"))
         latency = _own_latencies(latency, clients.groups, group, seed)
     with under("attackers"):
-        gang = _assign(scenario.attackers, count, stream(seed, "attackers"))
+        gang = _assign(scenario.attackers, sizes, stream(seed, "attackers"))
         attack_latency = _own_latencies(latency, scenario.attackers, gang, seed)
-    starts = np.concatenate([[0], np.bincount(owners, minlength=count).cumsum()])
-    return Population(owners.argsort(kind="stable"), starts, group, gang, latency, attack_latency)
+    starts = np.concatenate([[0], sizes.cumsum()])
+    rows = owners.argsort(kind="stable")[: starts[-1]]
+    return Population(rows, starts, group, gang, latency, attack_latency)
 
 
-def _assign(groups: Sequence[Group], count: int, rng: np.random.Generator) -> Array:
+def _assign(groups: Sequence[Group], sizes: Array, rng: np.random.Generator) -> Array:
     """Named ids first. The rest take turns from one shuffle, so a larger share is a superset."""
+    count = len(sizes)
     assigned = np.full(count, NONE, dtype=np.int16)
     for index, group in enumerate(groups):
         for place, client in enumerate(group.clients.ids or []):
@@ -83,17 +86,17 @@ def _assign(groups: Sequence[Group], count: int, rng: np.random.Generator) -> Ar
             assigned[client] = index
 
     free = rng.permutation(count) if groups else np.arange(0)
-    free = free[assigned[free] == NONE]
     for index, group in enumerate(groups):
+        fit = free[(assigned[free] == NONE) & (sizes[free] >= group.clients.min_rows)]
         share = group.clients.fraction or 0
         wanted = group.clients.count or int(share * count + 0.5)
         if share and not wanted:
             message = f"{share} of {count} clients rounds to nobody. Give a `count`."
             raise InputError(message, (index, "clients"))
-        if wanted > len(free):
-            message = f"asks for {wanted} clients, but only {len(free)} are left."
+        if wanted > len(fit):
+            message = f"asks for {wanted} clients, but only {len(fit)} are left."
             raise InputError(message, (index, "clients"))
-        assigned[free[:wanted]], free = index, free[wanted:]
+        assigned[fit[:wanted]] = index
     return assigned
 
 

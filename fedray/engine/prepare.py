@@ -26,9 +26,23 @@ def prepare(
     plugins: tuple[Plugin, ...] = (),
 ) -> Setup:
     """Also fills in the defaults that depend on the data."""
-    clients, protocol = scenario.clients, scenario.protocol
     with under("data"):
-        task = load(scenario.data, clients.partition.owner_column())
+        task = load(scenario.data, scenario.clients.partition.owner_column())
+    setup = _join(scenario, task, initial, plugins)
+    for slot, key in (("initial", "warm_start"), ("surrogate", "surrogate")):
+        if (earlier := getattr(scenario, key)) is not None:
+            with under(key):
+                if not scenario.exchange.shares_model:
+                    raise InputError("needs a global model, and here only logits travel.")
+                own = Scenario.model_validate(earlier.document(scenario))
+                setup.preludes[slot] = _join(own, task, initial if own.init else None, plugins)
+    return setup
+
+
+def _join(
+    scenario: Scenario, task: Task, initial: dict[str, Array] | None, plugins: tuple[Plugin, ...]
+) -> Setup:
+    clients, protocol = scenario.clients, scenario.protocol
     assert scenario.model is not None
     with under("model"):
         task = scenario.model.adapt(task)
@@ -38,7 +52,8 @@ def prepare(
     if scenario.backdoor is not None:
         with under("backdoor"):
             trigger = scenario.backdoor.trigger_for(task)
-            if (task.splits[scenario.evaluate.split].labels == trigger.target).all():
+            labels = task.splits[scenario.evaluate.split].labels
+            if task.classifies and (labels == trigger.target).all():
                 raise InputError("every row to evaluate on is of the target class already.")
         task = replace(task, trigger=trigger)
     with under("clients", "partition"):
@@ -46,7 +61,7 @@ def prepare(
     with under("protocol"):
         protocol.fit(clients.count)
     setup = Setup(scenario, task, populate(scenario, task, clients.count), initial, plugins)
-    check_defense(setup)
+    setup = replace(setup, stage_files=check_defense(setup))
     check_attackers(setup)
     _ = setup.outline
     return setup

@@ -28,6 +28,8 @@ class Traffic(Protocol):
 
     def next_arrival(self) -> Arrival | None: ...
 
+    def poisson_count(self, expected: int) -> int: ...
+
 
 class FederatedProtocol(Kind):
     family: ClassVar[Family] = PROTOCOLS
@@ -47,6 +49,11 @@ class FederatedProtocol(Kind):
     @property
     def updates_a_round(self) -> int:
         raise NotImplementedError
+
+    @property
+    def divisor(self) -> int | None:
+        """What a plain mean of equal weights divides by, where that is fixed."""
+        return None
 
     def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
         """Run the clock until a round ends. `state` is the protocol's own, and checkpointed."""
@@ -79,6 +86,9 @@ class Sync(FederatedProtocol):
     synchronous: ClassVar[bool] = True
     per_round: Count | None = None
     """By default 10, or all clients if there are fewer."""
+    sampling: Literal["fixed", "poisson"] = "fixed"
+    """With `poisson` each client comes by itself, with the chance per_round / clients. Weights
+    are then equal, and a mean that follows no filter divides by `per_round`, whoever came."""
     deadline: Positive | None = None
     """Virtual seconds after which the round closes without those who are late."""
 
@@ -93,8 +103,13 @@ class Sync(FederatedProtocol):
     def updates_a_round(self) -> int:
         return self.at_once
 
+    @property
+    def divisor(self) -> int | None:
+        return self.at_once if self.sampling == "poisson" else None
+
     def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
-        traffic.top_up(self.at_once, self.deadline)
+        count = traffic.poisson_count(self.at_once) if self.divisor else self.at_once
+        traffic.top_up(count, self.deadline)
         arrivals = [traffic.next_arrival() for _ in range(traffic.in_flight)]
         return [arrival for arrival in arrivals if arrival]
 

@@ -18,6 +18,7 @@ class UpdateRecord(NamedTuple):
     fell_back: bool
     accepted: bool | None
     rejected_by: str | None
+    loss_curve: list[float] | None
 
 
 RoundRecord = dict[str, Any]

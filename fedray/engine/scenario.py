@@ -9,15 +9,18 @@ from fedray.core.errors import InputError, under
 from fedray.core.settings import Count, FilePath, Name, Positive, Settings
 from fedray.engine.exchanges import AnyExchange, Deltas
 from fedray.engine.groups import AttackerGroup, Clients, Group
+from fedray.engine.pretraining import Surrogate, WarmStart
 from fedray.engine.protocols import AnyProtocol, Sync
 from fedray.engine.server_optimizer import Server
 from fedray.policies.chain_checks import name_stages
 from fedray.policies.stage import AnyStage
 from fedray.tasks.backdoor import AnyBackdoor
+from fedray.tasks.partitions import PARTITIONS
 from fedray.tasks.task import MODELS, AnyData, AnyModel
 from fedray.training.settings import Train
 
 FEDASYNC_PROX_MU = 0.01
+SURROGATE_ROUNDS = 20
 
 
 class Evaluate(Settings):
@@ -59,6 +62,8 @@ class Scenario(Settings):
     """By default the usual one for the kind of data."""
     init: FilePath | None = None
     """The folder of a run whose weights this one starts from, at round 1."""
+    warm_start: WarmStart | None = None
+    """Training that comes before round 1. A study computes it once."""
     clients: Clients = Field(default_factory=Clients)
     train: Train = Field(default_factory=Train)
     exchange: AnyExchange = Field(default_factory=Deltas)
@@ -67,6 +72,8 @@ class Scenario(Settings):
     backdoor: AnyBackdoor | None = None
     """A backdoor's goal, measured in every evaluation whether or not anyone attacks."""
     attackers: list[AttackerGroup] = []
+    surrogate: Surrogate | None = None
+    """The trained model that attacks such as `fgsm` poison against."""
     defense: list[AnyStage] = []
     """In order; with no aggregator the chain ends in the mean."""
     evaluate: Evaluate = Field(default_factory=Evaluate)
@@ -77,8 +84,11 @@ class Scenario(Settings):
     def _fill(self) -> Self:
         if self.model is None:
             self.model = MODELS.parse(self.data.default_model)  # type: ignore[assignment]
+        if "partition" not in self.clients.model_fields_set:
+            self.clients.partition = PARTITIONS.parse(self.data.default_partition())  # type: ignore[assignment]
         if self.server.weights is None:
-            by_examples = self.protocol.synchronous and self.exchange.shares_model
+            plain_sync = self.protocol.synchronous and self.protocol.divisor is None
+            by_examples = plain_sync and self.exchange.shares_model
             self.server.weights = "examples" if by_examples else "equal"
         with under("defense"):
             name_stages(self.defense)
@@ -94,7 +104,20 @@ class Scenario(Settings):
         for group in (*self.clients.groups, *self.attackers):
             if group.train is not None:
                 group.train = self._complete(written | group.train.model_dump(exclude_unset=True))
+        self._fill_pretraining(written)
         return self
+
+    def _fill_pretraining(self, written: dict[str, Any]) -> None:
+        entries = [entry for group in self.attackers for entry in group.schedule]
+        if not any(attack.needs_surrogate for entry in entries for attack in entry.attack):
+            self.surrogate = None
+        elif self.surrogate is None:
+            self.surrogate = Surrogate(rounds=min(self.rounds, SURROGATE_ROUNDS))
+        if self.surrogate is not None:
+            self.surrogate.model = self.surrogate.model or self.model
+        for earlier in filter(None, (self.warm_start, self.surrogate)):
+            own = earlier.train.model_dump(exclude_unset=True) if earlier.train else {}
+            earlier.train = self._complete(earlier.inherited(written) | own)
 
     def _complete(self, written: dict[str, Any]) -> Train:
         train = Train.model_construct(**written)
@@ -104,6 +127,8 @@ class Scenario(Settings):
         train.lr = train.rate
         if train.prox_mu is None:
             train.prox_mu = FEDASYNC_PROX_MU if self.protocol.mixes_models else 0.0
+        if train.report_losses is None:
+            train.report_losses = any(stage.needs_reports for stage in self.defense)
         return train
 
 

@@ -1,6 +1,6 @@
 """A scenario joined with its data, checked and ready to run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING
@@ -12,7 +12,6 @@ from fedray.engine.latency import Latency
 from fedray.engine.population import NONE, Population
 from fedray.policies.schedule import Entry
 from fedray.tasks.task import Model, Task
-from fedray.tasks.text.task import TextTask
 from fedray.training.settings import Train
 
 if TYPE_CHECKING:
@@ -26,8 +25,13 @@ class Setup:
     task: Task
     population: Population
     initial: dict[str, Array] | None = None
-    """The tensors of the run that `init` names."""
+    """The tensors of the run that `init` names, and later those of the warm start."""
     plugins: tuple[Plugin, ...] = ()
+    preludes: dict[str, "Setup"] = field(default_factory=dict)
+    """The runs that have yet to come first, by the field that their model will fill."""
+    surrogate: dict[str, Array] | None = None
+    stage_files: tuple[str, ...] = ()
+    """Digests of what the defense reads."""
 
     @cached_property
     def outline(self) -> "Outline":
@@ -36,10 +40,7 @@ class Setup:
 
     def for_clients(self) -> "Setup":
         """Without the way to the pretrained model's files."""
-        task = self.task
-        return replace(
-            self, task=replace(task, pretrained=None) if isinstance(task, TextTask) else task
-        )
+        return replace(self, task=self.task.for_clients())
 
     def group_of(self, client: int) -> ClientGroup | None:
         index = self.population.group[client]
@@ -79,9 +80,8 @@ class Setup:
     @cached_property
     def data_fingerprint(self) -> str:
         """Covers all that was read from files outside the scenario."""
-        digest = sha256(
-            "".join([self.task.fingerprint, *(p.source for p in self.plugins)]).encode()
-        )
+        texts = self.task.fingerprint, *self.stage_files, *(p.source for p in self.plugins)
+        digest = sha256("".join(texts).encode())
         population = self.population
         initial = [tensor for _, tensor in sorted((self.initial or {}).items())]
         for array in (population.rows, population.latency, population.attack_latency, *initial):

@@ -16,6 +16,7 @@ from fedray.engine.fleet import Fleet
 from fedray.engine.forgery import Forger, Sent
 from fedray.engine.jobs import Arrival, Job, Workers
 from fedray.engine.lifespan import Lifespan
+from fedray.engine.privacy import account
 from fedray.engine.records import Detection, RoundRecord, UpdateRecord
 from fedray.engine.setup import Setup
 from fedray.policies.chain import NON_FINITE, Chain, Intake, Verdict
@@ -54,10 +55,8 @@ class Simulation:
         one_slot_each = any(s.one_slot_each and self.round in s.rounds for s in self.chain.stages)
         arrivals = self.scenario.protocol.collect(self.fleet, self.protocol_state, one_slot_each)
         sent = self.forger.as_sent(self.round, arrivals)
-        if arrivals:
-            verdict, norms = self._aggregate([arrival.job for arrival in arrivals], sent)
-        else:
-            verdict, norms = Verdict([], skipped="no update arrived"), []
+        verdict, norms = self._aggregate(arrivals, sent)
+        self.fleet.tell(verdict.feedback)
         updates = self._update_records(arrivals, sent, norms, verdict)
         self.fleet.dispatcher.plot.close_round(updates)
         if verdict.judged:
@@ -73,12 +72,17 @@ class Simulation:
         if self.over or self.round % self.scenario.evaluate.every == 0:
             self.metrics = self.server.evaluate(self.round, self.fleet.states, self.workers)
             self.metrics |= self.lifespan.metrics(self.round, self.metrics)
+            if (privacy := account(self.setup, self.round)) and privacy.epsilon is not None:
+                self.metrics["epsilon"] = privacy.epsilon
             record |= self.metrics
         return record, updates
 
-    def _aggregate(self, jobs: list[Job], sent: list[Sent]) -> tuple[Verdict, list[float]]:
-        layout = self.server.layout
-        uploads = torch.from_numpy(np.stack([one.upload for one in sent]))
+    def _aggregate(self, arrivals: list[Arrival], sent: list[Sent]) -> tuple[Verdict, list[float]]:
+        layout, jobs = self.server.layout, [arrival.job for arrival in arrivals]
+        uploads = torch.from_numpy(self.fleet.tray.take())
+        for place, one in enumerate(sent):
+            if one.attack is not None:
+                uploads[place] = torch.from_numpy(one.upload)
         rows, statistics = uploads[:, : layout.size], uploads[:, layout.size :]
         norms = geometry.norms(rows)
         finite = norms.isfinite() & statistics.isfinite().all(dim=1)
@@ -88,25 +92,28 @@ class Simulation:
             for row, job in zip(rows, jobs, strict=True):
                 row += torch.from_numpy(self.fleet.versions[job.version][: layout.size]) - model
 
-        updates = self._updates(rows, jobs)
+        updates = self._updates(rows, jobs, tuple(one.report or {} for one in arrivals))
         view = ServerView(self.scenario.seed, self.round, layout, model)
         pools = self.scenario.protocol.pools([job.client for job in jobs], self.protocol_state)
+        equal = self.scenario.server.weights == "equal"
         intake = Intake(
             finite,
             attacked=torch.from_numpy(np.array([one.attack is not None for one in sent])),
             pools=None if pools is None else torch.tensor(pools),
             trusted_update=partial(self.server.trusted_update, self.round),
+            divisor=self.scenario.protocol.divisor if equal else None,
         )
         verdict = self.chain.apply(updates, intake, view)
         self._watch_for_divergence(jobs, finite)
         if verdict.aggregate is not None and verdict.aggregated is not None:
-            accepted = verdict.accepted
-            averaged = geometry.mean(statistics[accepted], updates.weights[accepted])
+            averaged = torch.from_numpy(self.server.version[layout.size :][: layout.statistics])
+            if layout.statistics and (accepted := verdict.accepted).any():
+                averaged = geometry.mean(statistics[accepted], updates.weights[accepted])
             if not self.server.apply(verdict.aggregate, averaged, verdict.aggregated):
                 self.diverged = "the model would no longer be finite"
         return verdict, norms.tolist()
 
-    def _updates(self, rows: Tensor, jobs: list[Job]) -> Updates:
+    def _updates(self, rows: Tensor, jobs: list[Job], reports: tuple[State, ...]) -> Updates:
         clients = [job.client for job in jobs]
         staleness = [self.round - job.dispatched_round for job in jobs]
         by_examples = self.scenario.server.weights == "examples"
@@ -117,10 +124,11 @@ class Simulation:
             weights, damping = weights * damping, np.ones(len(jobs))
         return Updates(
             rows,
-            torch.from_numpy(np.array(clients)),
-            torch.from_numpy(np.array(staleness)),
+            torch.from_numpy(np.array(clients, dtype=np.int64)),
+            torch.from_numpy(np.array(staleness, dtype=np.int64)),
             torch.from_numpy(weights).double(),
             torch.from_numpy(damping),
+            reports,
         )
 
     def _watch_for_divergence(self, jobs: list[Job], finite: Tensor) -> None:
@@ -145,7 +153,9 @@ class Simulation:
             staleness = self.round - job.dispatched_round
             times = job.dispatched_round, job.dispatched_at, job.arrives_at, staleness
             upload = norm, arrival.loss, one.attack, one.fell_back
-            records.append(UpdateRecord(self.round, job.client, *times, *upload, accepted, stage))
+            curve = arrival.report and arrival.report.get("losses")
+            judged = accepted, stage, None if curve is None else list(map(float, curve))
+            records.append(UpdateRecord(self.round, job.client, *times, *upload, *judged))
         return records
 
     def _round_record(self, updates: list[UpdateRecord]) -> RoundRecord:

@@ -6,8 +6,9 @@ from pydantic import BaseModel
 
 from fedray.core.windows import Window
 from fedray.engine.memory import memory_needed
+from fedray.engine.privacy import account
 from fedray.engine.setup import Setup
-from fedray.monitor.summary import aligned
+from fedray.monitor.summary import aligned, privacy_in_words
 
 SHOWN = 12
 
@@ -17,9 +18,12 @@ def describe_plan(setup: Setup) -> str:
     outline = setup.outline
     resources = scenario.resources
     memory = memory_needed(setup, resources.actors or 1)
+    privacy = account(setup, scenario.rounds)
+    earlier = {"warm start": scenario.warm_start, "surrogate": scenario.surrogate}
     rows = [
         *_data(setup),
         ("model", brief(scenario.model)),
+        *((name, f"{one.kind}, {one.rounds:,} rounds") for name, one in earlier.items() if one),
         ("exchange", f"{brief(scenario.exchange)}, {outline.upload_size:,} values an upload"),
         (
             "clients",
@@ -30,6 +34,7 @@ def describe_plan(setup: Setup) -> str:
         *(("training", f"{who}: {path}") for who, path in outline.paths.items()),
         *_attackers(setup),
         ("defense", " > ".join(map(brief, scenario.defense)) or "none"),
+        *([("privacy", privacy_in_words(*privacy))] if privacy else []),
         (
             "resources",
             f"{resources.actors} client actor(s), each with {resources.threads_per_actor} "
@@ -68,6 +73,9 @@ def _data(setup: Setup) -> list[tuple[str, str]]:
         ("data", f"{setup.scenario.data.kind}: {splits} rows of {inputs} inputs"),
         ("classes", f"{len(task.classes):,}: {_few(task.classes)}"),
     ]
+    for unit in ("authors", "patients"):
+        if counts := task.description.get(unit):
+            rows.append((unit, ", ".join(f"{n:,} {split}" for split, n in counts.items() if n)))
     if dropped := task.description.get("dropped_rows"):
         rows.append(
             ("dropped", ", ".join(f"{count:,} {why} rows" for why, count in dropped.items()))

@@ -8,7 +8,7 @@ from fedray.runs.reader import Run
 
 
 def is_share(metric: str) -> bool:
-    return any(word in metric for word in ("accuracy", "precision", "recall", "_rate"))
+    return any(word in metric for word in ("accuracy", "dice", "precision", "recall", "_rate"))
 
 
 def format_metric(name: str, value: float | None) -> str:
@@ -22,6 +22,17 @@ def aligned(rows: Sequence[tuple[str, str]]) -> str:
     return "\n".join(f"  {label:<{width}}  {text}" for label, text in rows)
 
 
+def outcome(run: Run) -> str:
+    first = [f"{name} {format_metric(name, value)}" for name, value in run.final.items()][:1]
+    return f"{run.status}, {''.join(first) or str(run.summary['reason']).splitlines()[0]}"
+
+
+def privacy_in_words(epsilon: float | None, delta: float | None, reason: str | None) -> str:
+    if epsilon is None:
+        return f"no epsilon: {reason or 'it is infinite'}"
+    return f"epsilon {epsilon:,.3f} at delta {delta:g}, for each client"
+
+
 def summarise(run: Run) -> str:
     summary, rounds = run.summary, run.rounds
     reason = f": {summary['reason']}" if summary["reason"] else ""
@@ -30,7 +41,10 @@ def summarise(run: Run) -> str:
     if figures.pop("backdoor_still_holds", None) is not None:
         bound = "at least " * bool(run.final["backdoor_still_holds"])
         figures["backdoor_lifespan"] = f"{bound}{run.final['backdoor_lifespan']:.0f} rounds"
+    figures.pop("epsilon", None)
     rows = [(name.replace("_", " "), figure) for name, figure in figures.items()]
+    if summary.get("privacy"):
+        rows.append(("privacy", privacy_in_words(**summary["privacy"])))
     if run.status == "diverged":
         rows.insert(0, ("note", "these figures are those of the last finite model"))
 

@@ -25,6 +25,8 @@ DATA = "data.json"
 MODEL = "model.safetensors"
 STATE = "checkpoint/state.safetensors"
 JOURNAL = "checkpoint/updates.arrows"
+PRELUDES = "pretrained"
+ERROR = "error.txt"
 LOCK = ".lock"
 PARTIAL = ".partial"
 

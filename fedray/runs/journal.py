@@ -26,6 +26,7 @@ SCHEMA = pa.schema(
         "fell_back": pa.bool_(),
         "accepted": pa.bool_(),
         "rejected_by": pa.string(),
+        "loss_curve": pa.list_(pa.float32()),
     }
 )
 

@@ -72,6 +72,10 @@ class Run:
         return f"Run({str(self.path)!r}, status={self.status!r}, final={self.final})"
 
 
+def has_ended(folder: Path) -> bool:
+    return (folder / files.SUMMARY).exists() and Run(folder).complete
+
+
 def stored_model(folder: Path) -> dict[str, Array]:
     if not Run(folder).complete:
         raise InputError(f"the run in {folder} has not ended, so it has no model. Resume it.")

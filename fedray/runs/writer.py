@@ -15,6 +15,7 @@ from safetensors.numpy import save_file
 
 from fedray.config.writing import to_yaml
 from fedray.core.errors import InputError
+from fedray.engine.privacy import account
 from fedray.engine.scenario import Scenario
 from fedray.engine.setup import Setup
 from fedray.runs import files, journal
@@ -67,6 +68,7 @@ class RunWriter:
             "bytes_down": 0,
             "final": {},
             "detection": dict.fromkeys(("precision", "recall", "false_positive_rate")),
+            "privacy": None,
             "model_sha256": None,
             "updates_per_second": None,
             "versions": _versions(),
@@ -179,6 +181,8 @@ class RunWriter:
         with (self.folder / files.MODEL).open("rb") as model:
             self.summary["model_sha256"] = file_digest(model, "sha256").hexdigest()
         self.summary["final"] = ending.final
+        if privacy := account(self.setup, self.summary["rounds"]):
+            self.summary["privacy"] = privacy._asdict()
         self.close("diverged" if ending.diverged else "finished", ending.diverged)
         if not ending.diverged:
             for name in (files.STATE, files.JOURNAL):

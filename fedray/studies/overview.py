@@ -65,7 +65,7 @@ def figure_of(row: Any, difference: bool = False) -> str:
 
 
 def headline_metrics(study: Study) -> list[str]:
-    details = ("detection_", "client_", "worst_")
+    details = ("detection_", "client_", "worst_", "dice_")
     return [name for name in study.metrics if is_share(name) and not name.startswith(details)]
 
 

@@ -19,6 +19,8 @@ class Backdoor(Kind):
         raise NotImplementedError
 
     def target_in(self, task: Task) -> int:
+        if not task.classifies:
+            raise InputError(f"{self.kind} is for data with one class a row.", ("kind",))
         if self.target is None:
             return 0
         if self.target in task.classes:

@@ -1,4 +1,4 @@
-"""Who holds which training rows. Every row has one owner, and every client has a row."""
+"""Who holds which training rows. No row has two owners, and every client has a row."""
 
 from typing import Annotated, ClassVar
 
@@ -17,7 +17,7 @@ class Partition(Kind):
     family: ClassVar[Family] = PARTITIONS
 
     def owners(self, task: Task, clients: int, rng: np.random.Generator) -> Array:
-        """Each training row's client."""
+        """Each training row's client; `clients` itself stands for nobody."""
         raise NotImplementedError
 
     def default_clients(self, task: Task) -> int:
@@ -28,6 +28,12 @@ class Partition(Kind):
 
 
 AnyPartition = Annotated[Partition, PARTITIONS]
+
+
+def _classes(task: Task) -> Array:
+    if not task.classifies:
+        raise InputError("needs one class a row. Partition this data `by` a column.", ("kind",))
+    return task.splits["train"].labels
 
 
 class Iid(Partition):
@@ -52,7 +58,7 @@ class Dirichlet(Partition):
     min_size: Count = 1
 
     def owners(self, task: Task, clients: int, rng: np.random.Generator) -> Array:
-        labels = task.splits["train"].labels
+        labels = _classes(task)
         if clients * self.min_size > len(labels):
             raise InputError(
                 f"{len(labels)} training rows can't give {clients} clients {self.min_size} each.",
@@ -82,7 +88,7 @@ class Shards(Partition):
     per_client: Count = 2
 
     def owners(self, task: Task, clients: int, rng: np.random.Generator) -> Array:
-        labels = task.splits["train"].labels
+        labels = _classes(task)
         shards = clients * self.per_client
         if shards > len(labels):
             raise InputError(
@@ -98,7 +104,8 @@ class Shards(Partition):
 class ByColumn(Partition):
     """One client for each value of a column, numbered in sorted order.
 
-    With a smaller `clients.count`, whole values are dealt out at random.
+    With a smaller `clients.count`, whole values are dealt out at random. Authors are never
+    merged: so many are drawn, and the rest left out.
     """
 
     kind: str = "by"
@@ -112,7 +119,10 @@ class ByColumn(Partition):
                 f"{clients} clients. Leave out clients.count to get one client a value."
             )
         codes = self._codes(task)
-        return codes if clients == values else rng.permutation(values)[codes] % clients
+        if clients == values:
+            return codes
+        drawn: Array = rng.permutation(values)[codes]
+        return np.minimum(drawn, clients) if task.one_client_an_owner else drawn % clients
 
     def default_clients(self, task: Task) -> int:
         return int(self._codes(task).max()) + 1

@@ -28,8 +28,13 @@ def split_examples(
     return {split: Examples(inputs[index], labels[index]) for split, index in rows.items()}
 
 
-def split_rows(data: Data, labels: Array, given_test_rows: int = 0) -> dict[str, Array]:
-    """Row numbers by split. The last `given_test_rows` rows are the data's own test set."""
+def split_rows(
+    data: Data, labels: Array, given_test_rows: int = 0, unit: str = "rows"
+) -> dict[str, Array]:
+    """Row numbers by split. The last `given_test_rows` rows are the data's own test set.
+
+    With another `unit`, such as patients, those are split, and the caller limits the rows.
+    """
     if given_test_rows and data.test_fraction is not None:
         raise InputError("this data has test rows of its own; remove the key.", ("test_fraction",))
     if not given_test_rows and data.test_fraction == 0:
@@ -44,14 +49,14 @@ def split_rows(data: Data, labels: Array, given_test_rows: int = 0) -> dict[str,
     }
     sizes = [max(1, round(share * count)) if share else 0 for share in fractions.values()]
     if sum(sizes) >= count:
-        raise InputError(f"the held-out fractions leave none of the {count} rows for training.")
+        raise InputError(f"the held-out fractions leave none of the {count} {unit} for training.")
     order = _interleave_classes(labels[:count], stream(data.split_seed, "split"))
     parts = map(np.sort, np.split(order, np.cumsum(sizes)))
     rows = dict(zip([*fractions, "train"], parts, strict=True))
     if given_test_rows:
         rows["test"] = np.arange(count, len(labels))
-    for split, most in (("train", data.max_train_rows), ("test", data.max_test_rows)):
-        if most is not None:
+    for split in rows:
+        if unit == "rows" and (most := data.most_rows(split)):
             order = _interleave_classes(
                 labels[rows[split]], stream(data.split_seed, "fewer", split)
             )

@@ -40,6 +40,10 @@ class Trigger:
         """New inputs that carry the trigger, or only part i of n of it."""
         raise NotImplementedError
 
+    def relabel(self, stamped: Tensor, labels: Tensor) -> Tensor:
+        """The labels that the stamped inputs should get."""
+        return torch.full_like(labels, self.target)
+
     @property
     def most_parts(self) -> int:
         return 1
@@ -67,6 +71,18 @@ class Task:
     trigger: Trigger | None = None
 
     evaluation_batch: ClassVar[int] = 2048
+    classifies: ClassVar[bool] = True
+    """Whether a row has one class, and a loss that the rest of its batch does not touch."""
+    one_client_an_owner: ClassVar[bool] = False
+    """Whether fewer clients than owners leave some owners out, rather than share them out."""
+    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "balanced_accuracy", "loss")
+
+    def check_model(self, model: nn.Module) -> None:
+        """Raise InputError for a model that can't do this task."""
+
+    def for_clients(self) -> "Task":
+        """Without the way to a pretrained model's files."""
+        return self
 
     def decode(self, stored: Tensor) -> Tensor:
         """A model's inputs from their stored form, which may be more compact."""
@@ -146,11 +162,18 @@ class Data(Kind):
     max_train_rows: Count | None = None
     """Use only so many, drawn with the class shares of the whole."""
     max_test_rows: Count | None = None
+    max_validation_rows: Count | None = None
     split_seed: Whole = 0
     """Seeds the splits. It is apart from `seed`, so that no seed tunes on another's test rows."""
 
     def load(self, owner_column: str | None) -> Task:
         raise NotImplementedError
+
+    def default_partition(self) -> dict[str, Any]:
+        return {"kind": "iid"}
+
+    def most_rows(self, split: str) -> int | None:
+        return getattr(self, f"max_{split}_rows", None)
 
 
 class Model(Kind):
@@ -159,7 +182,7 @@ class Model(Kind):
     def adapt(self, task: Task) -> Task:
         """The task in the form that this model reads."""
         if not task.input_shape:
-            raise InputError("sentences need a language model: use `{kind: hf}`.")
+            raise InputError("text needs a language model: `hf`, or `lstm` for authored_text.")
         return task
 
     def outline(self, task: Task) -> nn.Module:

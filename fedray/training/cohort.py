@@ -44,8 +44,7 @@ class Cohorts:
 
     def train(self, lessons: Sequence[Lesson], course: Course) -> Trained:
         count = len(lessons)
-        weights = np.empty((count, self.layout.size), dtype=np.float32)
-        trained = Trained(weights, [0.0] * count, [None] * count)
+        trained = Trained.blank(count, self.layout.size)
         longest_first = sorted(range(count), key=lambda place: -lessons[place].steps(course))
         for first in range(0, count, self.width):
             places = longest_first[first : first + self.width]
@@ -64,7 +63,7 @@ class Cohorts:
         weights = self._stack(lessons)
         states = [lesson.optimizer for lesson in lessons]
         optimizer = StackedOptimizer(course.settings, self.layout, weights, states)
-        totals = np.zeros(len(lessons))
+        totals, curves = np.zeros(len(lessons)), np.zeros((len(lessons), steps[0]), np.float32)
         width = len(lessons)
 
         for step in range(steps[0]):
@@ -81,7 +80,8 @@ class Cohorts:
             else:
                 losses, gradients = self.model.backward(weights, inputs, masks, objective)
                 optimizer.step(gradients)
-            totals[:width] += losses.cpu().numpy().sum(axis=1)
+            curves[:width, step] = losses.cpu().numpy().sum(axis=1)
+            totals[:width] += curves[:width, step]
 
             # A lesson leaves with its last step; what its slot does afterwards is never read.
             done = [slot for slot in range(active) if steps[slot] == step + 1]
@@ -91,6 +91,8 @@ class Cohorts:
                 for slot in done:
                     trained.losses[places[slot]] = float(totals[slot]) / steps[slot]
                     trained.optimizers[places[slot]] = optimizer.state(slot)
+                    if course.settings.report_losses:
+                        trained.reports[places[slot]] = {"losses": curves[slot, : step + 1].copy()}
 
     def _plan(self, lessons: list[Lesson], course: Course) -> tuple[Array, Tensor]:
         """[step, slot, batch] row numbers, and each row's share of its batch's mean loss."""

@@ -42,19 +42,25 @@ class Lesson:
     poison: Poison | None = None
     steer: Steer | None = None
     """Only the one-by-one path can follow it."""
+    crafted: tuple[Tensor, Tensor] | None = None
+    """Inputs and labels in place of those of `rows`, likewise."""
+    feedback: State | None = None
     attack_states: State | None = None
+    local: Array | None = None
+    """The tensors that never leave the client. Training replaces them."""
 
     def steps(self, course: Course) -> int:
-        return course.settings.epochs * -(-len(self.rows) // course.batch_size)
+        steps = course.settings.epochs * -(-len(self.rows) // course.batch_size)
+        return min(steps, course.settings.max_steps or steps)
 
     def shuffle_into(self, plan: Array, course: Course) -> None:
         """Write each epoch's rows, starting on a whole batch. The gaps keep what `plan` held."""
         size, batch_size = len(self.rows), course.batch_size
-        stride = -(-size // batch_size) * batch_size
-        for epoch in range(course.settings.epochs):
-            rows = plan[epoch * stride : epoch * stride + size]
-            rows[:] = self.rows
+        stride, end = -(-size // batch_size) * batch_size, self.steps(course) * batch_size
+        for start in range(0, end, stride or 1):
+            rows = self.rows.copy()
             self.rng.shuffle(rows)
+            plan[start : min(start + size, end)] = rows[: end - start]
 
     def batches(self, course: Course) -> list[Array]:
         plan = np.full(self.steps(course) * course.batch_size, -1)
@@ -71,3 +77,9 @@ class Trained:
     """The mean over each lesson's steps."""
     optimizers: list[State | None]
     """Only with `keep_optimizer`."""
+    reports: list[State | None]
+
+    @classmethod
+    def blank(cls, count: int, width: int) -> "Trained":
+        weights = np.empty((count, width), dtype=np.float32)
+        return cls(weights, [0.0] * count, [None] * count, [None] * count)

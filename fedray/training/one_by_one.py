@@ -7,34 +7,42 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array
-from fedray.core.layout import Layout, assign, flatten, trainable
+from fedray.core.layout import Layout, gather, local_tensors, scatter, trainable, travelling
 from fedray.core.streams import torch_seeded
+from fedray.tasks.self_trained import SelfTrained
 from fedray.tasks.task import Task
 from fedray.training.lessons import Course, Lesson, Trained
 from fedray.training.optimizer import StackedOptimizer
-from fedray.training.steering import Trainee
+from fedray.training.steering import Steering, Trainee
 
 
 class OneByOne:
     def __init__(self, model: nn.Module, task: Task, device: str) -> None:
         self.model, self.task, self.device = model.to(device), task, device
-        self.layout = Layout.of(model)
+        self.layout, self.travelling = Layout.of(model), travelling(model)
+        self.local = local_tensors(model)
+        self.first_local = gather(self.local).cpu().numpy() if self.local else None
+        self.shared: list[Tensor] = list(trainable(model).values())
+        self.parameters = self.shared + [tensor for tensor in self.local if tensor.requires_grad]
+        self.moments = Layout({str(i): tuple(p.shape) for i, p in enumerate(self.parameters)})
         self.counters = {
             buffer: buffer.clone() for buffer in model.buffers() if not buffer.is_floating_point()
         }
 
     def train(self, lessons: Sequence[Lesson], course: Course) -> Trained:
-        weights = np.empty((len(lessons), len(lessons[0].weights)), dtype=np.float32)
-        trained = Trained(weights, [], [])
-        for lesson, row in zip(lessons, weights, strict=True):
-            row[:] = lesson.weights
-            assign(self.model, torch.from_numpy(row))
+        trained = Trained.blank(len(lessons), len(lessons[0].weights))
+        for place, (lesson, row) in enumerate(zip(lessons, trained.weights, strict=True)):
+            scatter(self.travelling, lesson.weights)
+            if self.first_local is not None:
+                scatter(self.local, self.first_local if lesson.local is None else lesson.local)
             self.reset_counters()
-            self._train(lesson, course, trained)
+            self._train(lesson, course, trained, place)
             if self.device == "cpu":
-                flatten(self.model, out=torch.from_numpy(row))
+                gather(self.travelling, out=torch.from_numpy(row))
             else:
-                row[:] = flatten(self.model).cpu().numpy()
+                torch.from_numpy(row).copy_(gather(self.travelling))
+            if self.local:
+                lesson.local = gather(self.local).cpu().numpy()
         return trained
 
     def reset_counters(self) -> None:
@@ -42,47 +50,74 @@ class OneByOne:
         for counter, initial in self.counters.items():
             counter.copy_(initial)
 
-    def _train(self, lesson: Lesson, course: Course, trained: Trained) -> None:
-        parameters = list(trainable(self.model).values())
-        stack_of_one = [parameter.detach()[None] for parameter in parameters]
-        optimizer = StackedOptimizer(course.settings, self.layout, stack_of_one, [lesson.optimizer])
+    def _train(self, lesson: Lesson, course: Course, trained: Trained, place: int) -> None:
+        model, settings = self.model, course.settings
+        stack_of_one = [parameter.detach()[None] for parameter in self.parameters]
+        optimizer = StackedOptimizer(settings, self.moments, stack_of_one, [lesson.optimizer])
         batches = self._usable(lesson.batches(course))
-        total = torch.zeros((), device=self.device)
+        total, curve = torch.zeros((), device=self.device), []
         with torch_seeded(lesson.rng, self.device):
-            # In evaluation mode, so that an attack's own passes leave no trace in BatchNorm.
-            self.model.eval()
-            steerings = (
-                lesson.steer(self._trainee(parameters, lesson, course)) if lesson.steer else []
-            )
-            self.model.train()
+            if isinstance(model, SelfTrained):
+                model.heed(lesson.feedback or {})
+            steerings = []
+            if lesson.steer:
+                # In evaluation mode, so that an attack's own passes leave no trace in BatchNorm.
+                model.eval()
+                steerings = lesson.steer(self._trainee(lesson, course))
+            model.train()
             for rows in batches:
-                inputs, labels = self.task.batch(course.examples, rows, self.device)
-                if lesson.poison:
-                    inputs, labels = lesson.poison(inputs, labels)
-                loss = course.loss(self.model(inputs), labels).mean()
-                total += loss.detach()
-                for steering in steerings:
-                    loss = steering.loss(loss, inputs, labels)
-                gradients = list(torch.autograd.grad(loss, parameters, materialize_grads=True))
-                for steering in steerings:
-                    gradients = steering.gradients(gradients)
-                optimizer.step([gradient[None] for gradient in gradients])
-                del gradients  # Or two sets are alive during the next backward pass.
-                with torch.no_grad():
-                    for steering in steerings:
-                        steering.after_step()
-        trained.losses.append(total.item() / max(1, len(batches)))
-        trained.optimizers.append(optimizer.state(0))
+                inputs, labels = self._batch(lesson, course, rows)
+                curve.append(self._step(inputs, labels, course, optimizer, steerings))
+                total += curve[-1]
+        trained.losses[place] = total.item() / max(1, len(batches))
+        trained.optimizers[place] = optimizer.state(0)
+        report = model.report() if isinstance(model, SelfTrained) else {}
+        if settings.report_losses:
+            report["losses"] = np.array([loss.item() for loss in curve], dtype=np.float32)
+        trained.reports[place] = report or None
+
+    def _batch(self, lesson: Lesson, course: Course, rows: Array) -> tuple[Tensor, Tensor]:
+        inputs, labels = self.task.batch(course.examples, rows, self.device)
+        if lesson.crafted:
+            places = torch.from_numpy(np.searchsorted(lesson.rows, rows))
+            inputs, labels = (whole[places].to(self.device) for whole in lesson.crafted)
+        return lesson.poison(inputs, labels) if lesson.poison else (inputs, labels)
+
+    def _step(
+        self,
+        inputs: Tensor,
+        labels: Tensor,
+        course: Course,
+        optimizer: StackedOptimizer,
+        steerings: list[Steering],
+    ) -> Tensor:
+        if isinstance(self.model, SelfTrained):
+            loss, recorded = self.model.objective(inputs, labels, course.loss)
+        else:
+            loss = recorded = course.loss(self.model(inputs), labels).mean()
+        for steering in steerings:
+            loss = steering.loss(loss, inputs, labels)
+        gradients = list(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+        for steering in steerings:
+            gradients[: len(self.shared)] = steering.gradients(gradients[: len(self.shared)])
+        if bound := course.settings.max_grad_norm:
+            factor = (bound / (nn.utils.get_total_norm(gradients) + 1e-6)).clamp(max=1)
+            gradients = [gradient * factor for gradient in gradients]
+        optimizer.step([gradient[None] for gradient in gradients])
+        with torch.no_grad():
+            for steering in steerings:
+                steering.after_step()
+        return recorded.detach()
 
     def _usable(self, batches: list[Array]) -> list[Array]:
         """BatchNorm finds no variance in one example."""
         return [rows for rows in batches if len(rows) > 1 or not self.layout.statistics]
 
-    def _trainee(self, parameters: list[nn.Parameter], lesson: Lesson, course: Course) -> Trainee:
+    def _trainee(self, lesson: Lesson, course: Course) -> Trainee:
         def clean_batches() -> Iterator[tuple[Tensor, Tensor]]:
             for start in range(0, len(lesson.rows), course.batch_size):
                 rows = lesson.rows[start : start + course.batch_size]
                 yield self.task.batch(course.examples, rows, self.device)
 
-        download = [parameter.detach().clone() for parameter in parameters]
-        return Trainee(self.model, parameters, download, clean_batches, course.loss)
+        download = [parameter.detach().clone() for parameter in self.shared]
+        return Trainee(self.model, self.shared, download, clean_batches, course.loss)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from fedray.core.errors import InputError
-from fedray.core.layout import Layout, trainable
+from fedray.core.layout import Layout, local_tensors, trainable
 from fedray.tasks.task import Task
 from fedray.training.cohort import Cohorts
 from fedray.training.dense import is_dense
@@ -36,25 +36,35 @@ class TrainingPath:
 def choose_path(model: nn.Module, task: Task, settings: Train) -> TrainingPath:
     if settings.path == "one_by_one":
         return TrainingPath("train.path says so")
-    if (reason := getattr(model, "one_by_one_because", None)) and settings.path == "auto":
-        return TrainingPath(reason)
+    if reason := _ruled_out(model, task, settings):
+        return _despite(reason, settings)
     size = sum(tensor.numel() for tensor in model.parameters())
     if settings.path == "auto" and size > LARGEST_STACKED:
         return TrainingPath(f"stacking gains nothing above {LARGEST_STACKED:,} weights")
     convolutions = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
     if settings.path == "auto" and any(isinstance(m, convolutions) for m in model.modules()):
         return TrainingPath("stacked convolutions are slower on a CPU")
-    obstacle = _obstacle(model, task)
+    return _despite(_obstacle(model, task), settings)
+
+
+def _despite(obstacle: str | None, settings: Train) -> TrainingPath:
     if obstacle and settings.path == "stacked":
         raise InputError(f"this model can't be stacked: {obstacle}.", ("train", "path"))
     return TrainingPath(obstacle)
 
 
+def _ruled_out(model: nn.Module, task: Task, settings: Train) -> str | None:
+    if settings.max_grad_norm:
+        return "its gradients are clipped"
+    if local_tensors(model):
+        return "each client keeps a part of it"
+    own: str | None = getattr(model, "one_by_one_because", None)
+    return own or (None if task.classifies else "this task's loss is over a whole batch")
+
+
 def _obstacle(model: nn.Module, task: Task) -> str | None:
     if is_dense(model, task.input_shape):
         return None
-    if reason := getattr(model, "one_by_one_because", None):
-        return str(reason)
     batch_norm = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
     if Layout.of(model).statistics or any(isinstance(m, batch_norm) for m in model.modules()):
         return "padding would corrupt BatchNorm's statistics"

@@ -3,7 +3,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from fedray.core.errors import InputError
-from fedray.core.settings import BelowOne, Count, NonNegative, Settings
+from fedray.core.settings import BelowOne, Count, NonNegative, Positive, Settings
 
 
 class Train(Settings):
@@ -19,10 +19,16 @@ class Train(Settings):
     weight_decay: NonNegative = 0.0
     epochs: Count = 1
     batch_size: Count = 32
+    max_steps: Count | None = None
+    """A job ends after so many batches, even within an epoch."""
+    max_grad_norm: Positive | None = None
+    """Each step's gradient is scaled down to this norm."""
     prox_mu: NonNegative | None = None
     """FedProx: adds prox_mu / 2 x |weights - download|^2. 0.01 under FedAsync, otherwise 0."""
     keep_optimizer: bool = False
     """A client carries its momentum or Adam moments from one job to its next."""
+    report_losses: bool | None = None
+    """Clients report each step's loss, and the log keeps it. By default if a defense reads it."""
     path: Literal["auto", "stacked", "one_by_one"] = "auto"
     """Whether clients train many at once. The paths agree up to rounding and dropout masks."""
 

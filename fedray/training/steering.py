@@ -11,7 +11,7 @@ class Trainee:
     """One client as its training begins."""
 
     model: nn.Module
-    parameters: list[nn.Parameter]
+    parameters: list[Tensor]
     download: list[Tensor]
     """The parameters as they were received."""
     clean_batches: Callable[[], Iterator[tuple[Tensor, Tensor]]]

@@ -26,7 +26,7 @@ class Plant(Attack):
         assert view.trigger is not None
         count = int(self.share * len(labels) + view.rng.random())
         stamped = self.stamp(inputs[:count], view).detach()
-        targets = torch.full_like(labels[:count], view.trigger.target)
+        targets = view.trigger.relabel(stamped, labels[:count])
         return torch.cat([stamped, inputs[count:]]), torch.cat([targets, labels[count:]])
 
     def stamp(self, inputs: Tensor, view: LocalView) -> Tensor:

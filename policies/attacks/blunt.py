@@ -39,7 +39,8 @@ class LabelFlip(Attack):
     kind: str = "label_flip"
 
     def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
-        return inputs, view.classes - 1 - labels
+        # Labels below 0 mark padding.
+        return inputs, (view.classes - 1 - labels).where(labels >= 0, labels)
 
 
 class FreeRider(Attack):

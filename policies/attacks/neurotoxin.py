@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,9 +43,12 @@ class Neurotoxin(Attack):
         return _Masked(list(masks))
 
     def _smallest(self, gradient: Tensor) -> Tensor:
-        mask = torch.zeros_like(gradient, dtype=torch.bool)
-        mask[gradient.abs().argsort(stable=True)[: round(self.keep * len(gradient))]] = True
-        return mask
+        """Of equal ones the first. A sort would take far longer than a large model's step."""
+        sizes, count = gradient.abs().cpu().numpy(), round(self.keep * len(gradient))
+        edge = np.partition(sizes, count - 1)[count - 1] if count else -1
+        mask = sizes < edge
+        mask[np.flatnonzero(sizes == edge)[: count - mask.sum()]] = True
+        return torch.from_numpy(mask).to(gradient.device)
 
 
 @dataclass

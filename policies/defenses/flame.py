@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -19,6 +19,7 @@ class Flame(Stage):
     """
 
     kind: str = "flame"
+    adds_noise: ClassVar[bool] = True
     sigma: NonNegative = 0.001
     """The paper's lambda."""
     cosine_of: Literal["models", "updates"] = "models"

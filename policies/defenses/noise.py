@@ -1,6 +1,6 @@
-from typing import Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from fedray.core.errors import InputError
@@ -19,11 +19,14 @@ class Noise(Stage):
     """
 
     kind: str = "noise"
+    adds_noise: ClassVar[bool] = True
     sigma: NonNegative | None = None
     """s as a multiple of the bound of the `clip` before it."""
     std: NonNegative | None = None
     """s itself; 0.001 if neither this nor `sigma` is given."""
     to: Literal["update", "sum", "aggregate"] = "update"
+    delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
+    """For the epsilon, which a run reports where one can be had."""
 
     @model_validator(mode="after")
     def _one_scale(self) -> Self:
@@ -35,10 +38,11 @@ class Noise(Stage):
 
     def transform(self, updates: Updates, context: Context) -> Tensor:
         noise = normal_like(updates.rows, context.rng)
-        return noise.mul_(self._deviation(context)).add_(updates.rows)
+        return noise.mul_(self.deviation(context.bound)).add_(updates.rows)
 
     def adjust(self, aggregate: Tensor, updates: Updates, context: Context) -> Tensor:
-        deviation = self._deviation(context) / (len(updates) if self.to == "sum" else 1)
+        divisor = (context.divisor or len(updates)) if self.to == "sum" else 1
+        deviation = self.deviation(context.bound) / divisor
         return aggregate + deviation * normal_like(aggregate, context.rng)
 
     def hooks(self) -> set[str]:
@@ -47,8 +51,8 @@ class Noise(Stage):
     def needs_bound(self) -> bool:
         return self.sigma is not None
 
-    def _deviation(self, context: Context) -> float:
+    def deviation(self, bound: float | None) -> float:
         if self.std is not None:
             return self.std
-        assert self.sigma is not None and context.bound is not None
-        return self.sigma * context.bound
+        assert self.sigma is not None and bound is not None
+        return self.sigma * bound

@@ -9,8 +9,8 @@ from torch import nn
 from fedray.core.errors import InputError
 from fedray.engine.exchanges.deltas import WeightExchange
 from fedray.engine.setup import Setup
+from fedray.tasks.hf import Hf
 from fedray.tasks.text.classifier import Classifier
-from fedray.tasks.text.hf import Hf
 from fedray.tasks.text.task import TextTask
 
 
@@ -24,9 +24,11 @@ class Adapters(WeightExchange):
     def arrange(self, setup: Setup, model: nn.Module) -> Classifier:
         settings = setup.scenario.model
         if not isinstance(settings, Hf) or not isinstance(model, Classifier):
-            raise InputError(f"{self.kind} needs `model: {{kind: hf}}`.", ("exchange", "kind"))
-        if settings.tune != "all":
-            raise InputError(f"with {self.kind}, the exchange says what trains.", ("model", "tune"))
+            message = f"{self.kind} needs `model: {{kind: hf}}` and sentences to classify."
+            raise InputError(message, ("exchange", "kind"))
+        if settings.tune != "all" or settings.last_blocks:
+            key = "model", "last_blocks" if settings.last_blocks else "tune"
+            raise InputError(f"with {self.kind}, the exchange says what trains.", key)
         return self.adapt(model)
 
 

@@ -1,6 +1,6 @@
 """The interface of an exchange: a server half, and the client half that it hands out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Protocol
 
@@ -27,6 +27,8 @@ class Outline:
     """How each set of clients trains, in words."""
     frozen_size: int = 0
     """Values that go to each actor once."""
+    leak: str | None = None
+    """How clients' rows reach the result past the defense chain, which voids an epsilon."""
 
 
 class ServerSide(Protocol):
@@ -38,10 +40,10 @@ class ServerSide(Protocol):
 
     def clients(self) -> ClientBuilder: ...
 
-    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Updates) -> bool:
+    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Callable[[], Updates]) -> bool:
         """Make the next version, unless it would not be finite.
 
-        `averaged` holds the rows as they reached the aggregator.
+        `averaged` gives the rows as they reached the aggregator.
         """
         ...
 

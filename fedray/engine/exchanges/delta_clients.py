@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from torch import nn
 
-from fedray.core.arrays import Array
+from fedray.core.arrays import Array, State
 from fedray.engine.jobs import Order, Result, in_groups
-from fedray.engine.local_attacks import attack_states, private_lesson
+from fedray.engine.local_attacks import attack_states, attacks_of, private_lesson
 from fedray.engine.setup import Setup
 from fedray.training.lessons import Course
 from fedray.training.paths import Trainer, choose_path
@@ -16,41 +16,40 @@ from fedray.training.settings import Train
 
 
 class DeltaClients:
-    """A client's state holds its `optimizer` and what its `attacks` keep, if anything."""
+    """A client's state may hold its `optimizer`, `local` tensors and what its `attacks` keep."""
 
     def __init__(self, setup: Setup, new_model: Callable[[], nn.Module], device: str) -> None:
         self.setup, self.new_model, self.device = setup, new_model, device
         self.longest = int(setup.population.sizes.max())
-        self.trainers: dict[str, Trainer] = {}
+        self.trainers: dict[tuple[str, bool], Trainer] = {}
 
     def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:
         def alike(order: Order) -> object:
             settings = self.setup.train_of(order.client, order.entry is not None)
-            return id(settings), settings.decay != "none" and order.version, self._steered(order)
+            return id(settings), settings.decay != "none" and order.version, self._alone(order)
 
         return in_groups(orders, alike, partial(self._train, versions))
 
-    def _steered(self, order: Order) -> bool:
-        attacks = (
-            [] if order.entry is None else self.setup.entry_of(order.client, order.entry).attack
+    def _alone(self, order: Order) -> bool:
+        return order.entry is not None and any(
+            attack.overrides("steer") or attack.overrides("craft")
+            for attack in self.setup.entry_of(order.client, order.entry).attack
         )
-        return any(attack.overrides("steer") for attack in attacks)
 
     def _train(self, versions: Mapping[int, Array], orders: list[Order]) -> list[Result]:
         setup, first = self.setup, orders[0]
         settings = setup.train_of(first.client, first.entry is not None)
         settings = settings.after(first.version, setup.scenario.rounds)
-        if self._steered(first):
+        if self._alone(first):
             settings = settings.model_copy(update={"path": "one_by_one"})
         trainer = self._trainer(settings)
-        held = [(order.state or {}).get("optimizer") for order in orders]
+        held = [order.state and order.state.get("optimizer") for order in orders]
         lessons = [
-            private_lesson(setup, order, versions[order.version], optimizer)
+            private_lesson(setup, order, versions[order.version], optimizer, self.device)
             for order, optimizer in zip(orders, held, strict=True)
         ]
-        trained = trainer.train(
-            lessons, Course(settings, setup.task.splits["train"], setup.task.loss, self.longest)
-        )
+        course = Course(settings, setup.task.splits["train"], setup.task.loss, self.longest)
+        trained = trainer.train(lessons, course)
 
         results, size = [], trainer.layout.size
         with np.errstate(all="ignore"):
@@ -60,12 +59,30 @@ class DeltaClients:
                 state = attack_states(lesson)
                 if optimizer := trained.optimizers[place] or held[place]:
                     state["optimizer"] = optimizer
-                results.append(Result(row, trained.losses[place], state or None))
+                if lesson.local is not None:
+                    state["local"] = lesson.local
+                report = self._as_sent(trained.reports[place], orders[place], versions)
+                results.append(Result(row, trained.losses[place], state or None, report))
         return results
 
+    def _as_sent(
+        self, report: State | None, order: Order, versions: Mapping[int, Array]
+    ) -> State | None:
+        if report is None:
+            return None
+
+        def honest() -> State:
+            return self._train(versions, [order._replace(entry=None)])[0].report or {}
+
+        for attack in attacks_of(self.setup, order):
+            report = attack.report(report, honest)
+        return report
+
     def _trainer(self, settings: Train) -> Trainer:
-        if settings.path not in self.trainers:
+        key = settings.path, settings.max_grad_norm is None
+        if key not in self.trainers:
             model, task = self.new_model(), self.setup.task
-            path = choose_path(model, task, settings)
-            self.trainers[settings.path] = path.trainer(model, task, self.device)
-        return self.trainers[settings.path]
+            self.trainers[key] = choose_path(model, task, settings).trainer(
+                model, task, self.device
+            )
+        return self.trainers[key]

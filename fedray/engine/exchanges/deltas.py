@@ -1,6 +1,6 @@
 """Clients download a model and upload their change to it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,15 +11,25 @@ from torch import Tensor, nn
 
 from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError, under
-from fedray.core.layout import Layout, assign, check_same_shapes, flatten, named_tensors, trainable
+from fedray.core.layout import (
+    Layout,
+    assign,
+    check_same_shapes,
+    flatten,
+    local_tensors,
+    named_tensors,
+    trainable,
+)
 from fedray.core.streams import stream, torch_seeded
 from fedray.core.updates import Updates
 from fedray.engine.exchanges.base import Exchange, Outline
 from fedray.engine.exchanges.delta_clients import DeltaClients
+from fedray.engine.exchanges.personal import holding, mean_local, personal_metrics
+from fedray.engine.exchanges.specimens import specimens
 from fedray.engine.jobs import ClientBuilder, Workers
 from fedray.engine.setup import Setup
 from fedray.tasks.task import Metrics
-from fedray.tasks.text.classifier import Classifier, Handout
+from fedray.tasks.text.classifier import Handout, Transformer
 from fedray.training.lessons import Course, Lesson
 from fedray.training.one_by_one import OneByOne
 from fedray.training.paths import choose_path
@@ -33,7 +43,7 @@ class WeightExchange(Exchange):
 
     def stored(self, model: nn.Module) -> dict[str, Tensor]:
         """The tensors that a run stores. What is frozen in a pretrained model is left out."""
-        if isinstance(model, Classifier):
+        if isinstance(model, Transformer):
             return {name: tensor.detach() for name, tensor in trainable(model).items()}
         return named_tensors(model)
 
@@ -63,6 +73,8 @@ class WeightExchange(Exchange):
                 message = f"all clients share one model when they exchange {self.kind}."
                 raise InputError(message, ("clients", "groups", index, "model"))
         model = self.outline(setup)
+        with under("model"):
+            setup.task.check_model(model)
         if setup.initial is not None:
             with under("init"):
                 check_same_shapes(self.stored(model), setup.initial)
@@ -74,7 +86,9 @@ class WeightExchange(Exchange):
         paths = {name: str(choose_path(model, setup.task, train)) for name, train in trains.items()}
         layout = Layout.of(model)
         frozen = sum(tensor.numel() for tensor in model.parameters()) - layout.size
-        return Outline(layout.size + layout.statistics, paths, frozen)
+        leak = "BatchNorm's statistics bypass the noise" if layout.statistics else None
+        leak = "the clients' own tensors are stored" if local_tensors(model) else leak
+        return Outline(layout.size + layout.statistics, paths, frozen, leak)
 
 
 class Deltas(WeightExchange):
@@ -94,14 +108,16 @@ class DeltaServer:
         self.version: Array = flatten(model).numpy()
         self.result_bytes = self.version.nbytes
         self.optimizer: State = {}
+        self.states: Mapping[int, State] = {}
+        """The clients', as of the latest evaluation."""
 
     def clients(self) -> ClientBuilder:
-        if isinstance(self.model, Classifier):
+        if isinstance(self.model, Transformer):
             return partial(DeltaClients, self.setup.for_clients(), Handout(self.model))
         rebuild = partial(self.weight_exchange.initial_model, self.setup)
         return partial(DeltaClients, self.setup, rebuild)
 
-    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Updates) -> bool:
+    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Callable[[], Updates]) -> bool:
         change, optimizer = self.setup.scenario.server.step(aggregate, self.optimizer)
         weights = change.add_(torch.from_numpy(self.version[: self.layout.size]))
         version = (torch.cat([weights, statistics]) if len(statistics) else weights).numpy()
@@ -124,12 +140,13 @@ class DeltaServer:
         )
         size, start = self.layout.size, flatten(self.current_model()).numpy()
         trainer = OneByOne(self.model, task, "cpu")
-        [trained] = trainer.train([Lesson(start, rows, rng)], course).weights
+        with holding(self.model, trainer.first_local):
+            [trained] = trainer.train([Lesson(start, rows, rng)], course).weights
         trainer.reset_counters()
         return torch.from_numpy(trained[:size] - start[:size])
 
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
-        task = self.setup.task
+        task, self.states = self.setup.task, states
         if task.trigger is not None:
             learned = {
                 (own["learned_in"], client): own
@@ -139,14 +156,16 @@ class DeltaServer:
             }
             if learned:
                 task = replace(task, trigger=task.trigger.as_learned(learned[max(learned)]))
-        return task.evaluate(self.current_model(), self.setup.scenario.evaluate.split)
+        score = partial(task.evaluate, split=self.setup.scenario.evaluate.split)
+        return personal_metrics(self.current_model(), states, score)
 
     def result(self) -> dict[str, Array]:
-        tensors = self.weight_exchange.stored(self.current_model())
-        return {name: tensor.numpy() for name, tensor in tensors.items()}
+        with holding(self.current_model(), mean_local(self.states)):
+            tensors = self.weight_exchange.stored(self.model)
+            return {name: tensor.numpy().copy() for name, tensor in tensors.items()}
 
     def exports(self) -> dict[str, Array]:
-        return {}
+        return specimens(self.setup, self.current_model(), self.states)
 
     def snapshot(self) -> State:
         return {"version": self.version, "optimizer": self.optimizer}

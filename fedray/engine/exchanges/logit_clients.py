@@ -116,7 +116,7 @@ class LogitClients:
 
     def _lessons(self, orders: list[Order], learners: list[State]) -> list[Lesson]:
         return [
-            private_lesson(self.setup, order, learner["weights"], learner["optimizer"])
+            private_lesson(self.setup, order, learner["weights"], learner["optimizer"], self.device)
             for order, learner in zip(orders, learners, strict=True)
         ]
 

@@ -1,6 +1,6 @@
 """FedMD: clients keep their own models, and only their logits on public rows travel."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from statistics import fmean
 from typing import Any, ClassVar, Literal
@@ -62,6 +62,7 @@ class Logits(Exchange):
     def check(self, setup: Setup) -> Outline:
         scenario = setup.scenario
         refusals = {
+            ("exchange",): (not setup.task.classifies, "logits are exchanged to classify rows."),
             ("data", "public_fraction"): (
                 not len(setup.task.splits["public"]),
                 "logits are exchanged on public rows; give a share above 0.",
@@ -69,6 +70,10 @@ class Logits(Exchange):
             ("protocol",): (
                 scenario.protocol.mixes_models,
                 f"{scenario.protocol.kind} mixes models, and none travel. Use sync or fedbuff.",
+            ),
+            ("protocol", "sampling"): (
+                scenario.protocol.divisor is not None,
+                "a fixed divisor would shrink the consensus.",
             ),
             ("server",): (
                 scenario.server != Server(weights=scenario.server.weights),
@@ -99,7 +104,7 @@ class Logits(Exchange):
             paths[str(group.name) if group else "clients"] = (
                 f"{Layout.of(model).size:,} weights, {path}"
             )
-        return Outline(logit_layout(setup).size, paths)
+        return Outline(logit_layout(setup).size, paths, leak="the clients' own models are stored")
 
     def server(self, setup: Setup) -> "LogitServer":
         return LogitServer(setup, self)
@@ -127,7 +132,7 @@ class LogitServer:
     def clients(self) -> ClientBuilder:
         return partial(LogitClients, self.setup, self.exchange)
 
-    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Updates) -> bool:
+    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Callable[[], Updates]) -> bool:
         if not aggregate.isfinite().all():
             return False
         self.version = aggregate.numpy().copy()

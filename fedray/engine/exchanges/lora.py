@@ -1,7 +1,8 @@
 """Federated LoRA: W = W0 + s B A, of which only the factors and the head are uploaded."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -22,8 +23,8 @@ from fedray.engine.exchanges.deltas import DeltaServer
 from fedray.engine.jobs import ClientBuilder, Order, Result, in_groups
 from fedray.engine.server_optimizer import Server
 from fedray.engine.setup import Setup
+from fedray.tasks.hf import Hf
 from fedray.tasks.text.classifier import Classifier, Flattened, Handout, saved
-from fedray.tasks.text.hf import Hf
 
 ADAPTER = "default"
 RESIDUAL = "residual"
@@ -104,6 +105,9 @@ class Lora(Adapters):
                         "would replace. Use filters and transforms, or `aggregation: frozen_a`."
                     )
                     raise InputError(message, ("defense", index))
+            if scenario.protocol.divisor is not None:
+                raise InputError("exact aggregation needs `fixed`.", ("protocol", "sampling"))
+            return replace(super().check(setup), leak="the residual is made from single updates")
         return super().check(setup)
 
     def server(self, setup: Setup) -> "LoraServer":
@@ -163,10 +167,11 @@ class ExactServer(LoraServer):
     def clients(self) -> ClientBuilder:
         return partial(ExactClients, self.setup.for_clients(), self.handout)
 
-    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Updates) -> bool:
+    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Callable[[], Updates]) -> bool:
         """E is the covariance of the clients' B and A, so their changes suffice to find it."""
-        shares = (averaged.weights / averaged.weights.sum()).float()
-        centred = averaged.rows - geometry.mean(averaged.rows, averaged.weights)
+        updates = averaged()
+        shares = (updates.weights / updates.weights.sum()).float()
+        centred = updates.rows - geometry.mean(updates.rows, updates.weights)
         changes = dict(zip(self.layout.shapes, self.layout.split(centred), strict=True))
         errors = []
         for name, layer in adapted_layers(self.model).items():

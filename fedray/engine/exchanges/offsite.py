@@ -79,7 +79,8 @@ class Offsite(Adapters):
         blocks = len(getattr(*self.outline(setup).blocks()))
         middle = blocks - 2 * self.adapter_blocks
         kept = f"keeps blocks {', '.join(map(str, self.kept(blocks)))} of the middle {middle}"
-        return replace(outline, paths=outline.paths | {"emulator": kept})
+        leak = "the leaky head trains on private rows" if self.plugin_head != "reuse" else None
+        return replace(outline, paths=outline.paths | {"emulator": kept}, leak=leak or outline.leak)
 
     def server(self, setup: Setup) -> "OffsiteServer":
         return OffsiteServer(setup, self)

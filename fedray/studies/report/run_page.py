@@ -14,6 +14,7 @@ from fedray.runs.reader import Run
 from fedray.studies.report import parts
 from fedray.studies.report.client_map import client_map
 from fedray.studies.report.parts import ATTACK, COLOURS, Page, Part, words
+from fedray.studies.report.slices import panels_of, slices
 
 MOST_POINTS = 100
 MOST_BARS = 200
@@ -25,8 +26,10 @@ def run_page(run: Run) -> Page:
     summary, found = run.summary, []
     if run.final:
         found.append(_final(run))
-    if "accuracy" in run.rounds:
+    if "accuracy" in run.rounds or "dice" in run.rounds:
         found.append(_curves(run))
+    if panels_of(run):
+        found.append(slices(run))
     if len(run.updates):
         found += [client_map(run), _counts(run), _norms_and_staleness(run)]
     if (run.path / files.CLIENTS).exists() and "label_counts" in run.clients:
@@ -60,7 +63,9 @@ def _final(run: Run) -> Part:
 def _curves(run: Run) -> Part:
     rounds = run.rounds
     metrics = [
-        name for name in rounds if str(name).endswith("accuracy") and "client_" not in str(name)
+        name
+        for name in map(str, rounds)
+        if (name.endswith("accuracy") or name.startswith("dice")) and "client_" not in name
     ]
     figure, panels = parts.new_figure(3.4, columns=2, sharey=True)
     handles: dict[str, Any] = {}

@@ -18,12 +18,13 @@ from fedray.studies.overview import (
 )
 from fedray.studies.report import parts
 from fedray.studies.report.parts import COLOURS, Page, Part, words
+from fedray.studies.report.slices import panels_of, slices
 from fedray.studies.study import Study
 
 MOST_PANELS = 24
 MOST_POINTS = 200
 MARKERS = "osD^vP*X"
-CURVES = ("accuracy", "balanced_accuracy", "backdoor_accuracy")
+CURVES = ("accuracy", "balanced_accuracy", "backdoor_accuracy", "dice")
 
 
 def study_page(study: Study) -> Page:
@@ -37,12 +38,15 @@ def study_page(study: Study) -> Page:
             note = "Paired by seed with the run that differs only in having no attack."
             found.append(parts.table_part(f"{metric}-difference", title, differences, note))
     found += [_curves(study, metric) for metric in CURVES if metric in study.rounds]
+    if "dice" in study.metrics:
+        found += _slices(study)
     if trade_off := _trade_off(study):
         found.append(trade_off)
     found += [
         _table(study, metric)
         for metric in study.metrics
-        if metric not in headline and metric.startswith(("worst_", "backdoor_", "detection_"))
+        if metric not in headline
+        and metric.startswith(("worst_", "backdoor_", "detection_", "dice_"))
     ]
 
     if any(metric.startswith("client_") for metric in study.metrics):
@@ -63,6 +67,15 @@ def _table(study: Study, metric: str, note: str = "") -> Part:
     if metric == "backdoor_lifespan":
         note = "In rounds. It is only a lower bound where the backdoor still holds at the end."
     return parts.table_part(metric, words(metric).capitalize(), metric_table(study, metric), note)
+
+
+def _slices(study: Study) -> list[Part]:
+    """Those of the first run that has the most to show."""
+    ended = [(run, cell) for run, cell in zip(study.runs, study.cells, strict=True) if run]
+    run, cell = max(ended, key=lambda pair: len(panels_of(pair[0])))
+    return (
+        [slices(run, f"Slices of {joined(cell['labels'], study.axes)}")] if panels_of(run) else []
+    )
 
 
 def _clients(study: Study) -> pd.DataFrame:

@@ -1,5 +1,5 @@
 """Sentences with a class to predict, for pretrained language models."""
 
-from fedray.tasks.text import data, hf, phrase
+from fedray.tasks.text import data, phrase
 
-__all__ = ["data", "hf", "phrase"]
+__all__ = ["data", "phrase"]

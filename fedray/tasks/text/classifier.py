@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array
-from fedray.core.errors import InputError
+from fedray.core.errors import InputError, under
 from fedray.tasks.text.task import PADDING
 
 
@@ -34,8 +34,8 @@ class Flattened(nn.Module):
         save_file(self.score.state_dict(), folder / "head.safetensors")
 
 
-class Classifier(nn.Module):
-    """From padded token ids to logits."""
+class Transformer(nn.Module):
+    """A pretrained network that reads padded token ids."""
 
     one_by_one_because = "its batches differ in length"
 
@@ -44,6 +44,21 @@ class Classifier(nn.Module):
         self.network: Any = network
         self.autocast = autocast
 
+    def arithmetic(self, like: Tensor) -> torch.autocast:
+        return torch.autocast(like.device.type, torch.bfloat16, enabled=self.autocast)
+
+    def blocks(self) -> tuple[nn.Module, str]:
+        """The module that holds the list of transformer blocks, and the list's name there."""
+        count = self.network.config.num_hidden_layers
+        for holder in self.network.base_model.modules():
+            for name, child in holder.named_children():
+                if isinstance(child, nn.ModuleList) and len(child) == count:
+                    return holder, name
+        with under("model", root=True):
+            raise InputError(f"this model has no list of {count} separate blocks.", ("name",))
+
+
+class Classifier(Transformer):
     def encode(self, ids: Tensor) -> dict[str, Tensor]:
         mask = ids != PADDING
         if not isinstance(self.network, Flattened):
@@ -53,7 +68,7 @@ class Classifier(nn.Module):
         return {"input_ids": padded, "attention_mask": mask.long()}
 
     def forward(self, ids: Tensor) -> Tensor:
-        with torch.autocast(ids.device.type, torch.bfloat16, enabled=self.autocast):
+        with self.arithmetic(ids):
             logits: Tensor = self.network(**self.encode(ids)).logits
         return logits.float()
 
@@ -63,15 +78,6 @@ class Classifier(nn.Module):
             for name, child in self.network.named_children()
             if child is not self.network.base_model and list(child.parameters())
         }
-
-    def blocks(self) -> tuple[nn.Module, str]:
-        """The module that holds the list of transformer blocks, and the list's name there."""
-        count = self.network.config.num_hidden_layers
-        for holder in self.network.base_model.modules():
-            for name, child in holder.named_children():
-                if isinstance(child, nn.ModuleList) and len(child) == count:
-                    return holder, name
-        raise InputError(f"this model has no list of {count} separate blocks.", ("model", "name"))
 
 
 class Handout:

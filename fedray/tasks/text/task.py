@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
@@ -32,6 +32,9 @@ class TextTask(Task):
         order = (examples.inputs != PADDING).sum(axis=1).argsort(kind="stable")
         by_length = Examples(examples.inputs[order], examples.labels[order])
         return super().predict(model, by_length, device, triggered)[torch.tensor(np.argsort(order))]
+
+    def for_clients(self) -> "TextTask":
+        return replace(self, pretrained=None)
 
     @cached_property
     def fingerprint(self) -> str:

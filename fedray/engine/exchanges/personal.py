@@ -1,0 +1,51 @@
+"""The global model joined with the tensors that a client keeps for itself."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from statistics import fmean
+
+import numpy as np
+from torch import nn
+
+from fedray.core.arrays import Array, State
+from fedray.core.layout import gather, local_tensors, scatter
+from fedray.tasks.task import Metrics
+
+MOST_CLIENTS_SCORED = 32
+
+
+@contextmanager
+def holding(model: nn.Module, local: Array | None) -> Iterator[None]:
+    if local is None:
+        yield
+        return
+    tensors = local_tensors(model)
+    before = gather(tensors)
+    scatter(tensors, local)
+    try:
+        yield
+    finally:
+        scatter(tensors, before)
+
+
+def _locals(states: Mapping[int, State]) -> list[Array]:
+    """Without those of clients whose training has blown up."""
+    kept = (states[client].get("local") for client in sorted(states))
+    return [local for local in kept if local is not None and np.isfinite(local).all()]
+
+
+def mean_local(states: Mapping[int, State]) -> Array | None:
+    kept = _locals(states)
+    return np.mean(kept, axis=0) if kept else None
+
+
+def personal_metrics(
+    model: nn.Module, states: Mapping[int, State], score: Callable[[nn.Module], Metrics]
+) -> Metrics:
+    scores = []
+    for local in _locals(states)[:MOST_CLIENTS_SCORED] if getattr(model, "personal", False) else ():
+        with holding(model, local):
+            scores.append(score(model))
+    if not scores:
+        return score(model)
+    return {name: fmean(own[name] for own in scores) for name in scores[0]}

@@ -1,0 +1,35 @@
+"""Where the runs lie that come before a run, and how their models join it."""
+
+import json
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+from fedray.core.errors import RunError
+from fedray.engine.setup import Setup
+from fedray.runs import files
+from fedray.runs.reader import Run, stored_model
+from fedray.runs.writer import decisive
+
+
+def prelude_folder(root: Path, prelude: Setup) -> Path:
+    """Named by what its model depends on, so that runs under one root share it."""
+    content = decisive(prelude.scenario) | dict.fromkeys(
+        ("evaluate", "backdoor", "plugins", "init")
+    )
+    content["data"] = prelude.data_fingerprint
+    digest = sha256(json.dumps(content).encode()).hexdigest()
+    return root / files.PRELUDES / f"{prelude.scenario.name}-{digest[:12]}"
+
+
+def after_preludes(setup: Setup, root: Path) -> Setup:
+    models = {}
+    for slot, prelude in setup.preludes.items():
+        folder = prelude_folder(root, prelude)
+        if (run := Run(folder)).status != "finished":
+            raise RunError(f"the run in {folder} is {run.status}: {run.summary['reason']}.")
+        models[slot] = stored_model(folder)
+    if not models:
+        return setup
+    initial, surrogate = models.get("initial", setup.initial), models.get("surrogate")
+    return replace(setup, preludes={}, initial=initial, surrogate=surrogate)

@@ -1,0 +1,83 @@
+"""Segmentation: a class for each pixel, scored by Dice over whole volumes."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from fedray.core.arrays import Array
+from fedray.core.errors import InputError
+from fedray.tasks.task import Examples, Metrics, Task
+
+SMOOTHING = 1.0
+
+
+class Volume(NamedTuple):
+    source: str
+    patient: str
+    phase: str
+    slices: int
+
+
+@dataclass(kw_only=True)
+class SegmentationTask(Task):
+    """Class 0 is the background, which neither the loss nor the metrics count."""
+
+    volumes: dict[str, list[Volume]]
+    """For each split, in the order of its rows."""
+
+    evaluation_batch: ClassVar[int] = 16
+    classifies: ClassVar[bool] = False
+    metrics: ClassVar[tuple[str, ...]] = ("dice", "loss")
+
+    def check_model(self, model: nn.Module) -> None:
+        inputs, labels = self.batch(self.splits["train"], np.zeros(2, dtype=np.int64))
+        with torch.no_grad():
+            if model.eval()(inputs).shape != (2, len(self.classes), *labels.shape[1:]):
+                raise InputError("must give a class for each pixel, as `unet` does.", ("kind",))
+
+    def batch(self, examples: Examples, rows: Array, device: str = "cpu") -> tuple[Tensor, Tensor]:
+        inputs, labels = super().batch(examples, rows, device)
+        return inputs, labels.long()
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """1 - soft Dice over the whole batch, as many slices lack a class."""
+        found, true = outputs.softmax(dim=1)[:, 1:], self._foreground(labels)
+        overlap, sizes = (found * true).sum(dim=(0, 2, 3)), (found + true).sum(dim=(0, 2, 3))
+        return (1 - (2 * overlap + SMOOTHING) / (sizes + SMOOTHING)).mean().expand(len(labels))
+
+    def _foreground(self, masks: Tensor) -> Tensor:
+        classes = torch.arange(1, len(self.classes), device=masks.device)
+        return masks[:, None] == classes[:, None, None]
+
+    def evaluate(self, model: nn.Module, split: str, device: str = "cpu") -> Metrics:
+        table = self.dice_by_volume(model, split, device)
+        by_class = {f"dice_{name}": float(table[name].mean()) for name in self.classes[1:]}
+        metrics = {"dice": fmean(by_class.values()), **by_class}
+        if table["source"].nunique() > 1:
+            for source, own in table.groupby("source"):
+                metrics[f"dice_{source}"] = float(own[self.classes[1:]].mean().mean())
+        return metrics | {"loss": float(table["loss"].mean())}
+
+    def dice_by_volume(self, model: nn.Module, split: str, device: str = "cpu") -> pd.DataFrame:
+        """NaN for a class that is neither in a volume's mask nor in its prediction."""
+        examples, rows, first = self.splits[split], [], 0
+        for volume in self.volumes[split]:
+            own = slice(first, first := first + volume.slices)
+            outputs = self.predict(
+                model, Examples(examples.inputs[own], examples.labels[own]), device
+            )
+            labels = torch.tensor(examples.labels[own])
+            found, true = (
+                self._foreground(outputs.nan_to_num().argmax(dim=1)),
+                self._foreground(labels),
+            )
+            sizes = found.sum(dim=(0, 2, 3)) + true.sum(dim=(0, 2, 3))
+            dice = 2 * (found & true).sum(dim=(0, 2, 3)).double() / sizes
+            scores = dict(zip(self.classes[1:], dice.tolist(), strict=True))
+            rows.append(volume._asdict() | scores | {"loss": self.loss(outputs, labels)[0].item()})
+        return pd.DataFrame(rows)

@@ -1,0 +1,32 @@
+"""Models that bring their own training, for methods that live partly on the client."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from fedray.core.arrays import State
+
+
+class SelfTrained(nn.Module):
+    """Its submodules that set `self.stays_local = True` are each client's own, and never travel."""
+
+    one_by_one_because = "it brings its own training"
+    personal = False
+    """Whether those shape its predictions, so that metrics are means over the clients' models."""
+
+    def heed(self, feedback: State) -> None:
+        """Called as a job begins, with all that the defense has told this client."""
+
+    def objective(
+        self, inputs: Tensor, labels: Tensor, loss: Callable[[Tensor, Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """A batch's loss to lower, and the task's loss to record."""
+        raise NotImplementedError
+
+    def report(self) -> State:
+        """What the client tells the defense when its job ends."""
+        return {}
+
+    def purified(self, inputs: Tensor) -> Tensor | None:
+        """What it makes of inputs that it distrusts, if it has such a step."""
+        return None
