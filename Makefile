@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint reference
+.PHONY: demo test lint reference dashboards
 
 demo: .venv/.runtime
 	$(BIN)/fedray run quickstart
@@ -18,6 +18,9 @@ lint: .venv/.dev
 
 reference: .venv/.runtime
 	$(BIN)/python -m fedray.config.reference > docs/reference.md
+
+dashboards: .venv/.dev
+	$(BIN)/python deploy/grafana/build.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

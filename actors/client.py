@@ -2,29 +2,39 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import ray
 import torch
 
 from fedray.actors.parcel import Parcel
-from fedray.actors.process import tune_process
+from fedray.actors.process import describe_process, tune_process
 from fedray.core.arrays import Array
 from fedray.engine.jobs import ClientSide, Order, Result
 
 
+class Reply(NamedTuple):
+    uploads: Array
+    """One matrix, which the caller owns and which so outlives the actor."""
+    rest: list[tuple[Any, ...]]
+    gpu_bytes: int
+
+
 class ClientActor:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, gpu_share: float) -> None:
         tune_process(threads)
-        self.device = "cuda" if ray.get_gpu_ids() else "cpu"
+        self.device = "cuda" if gpu_share and torch.cuda.is_available() else "cpu"
         if self.device == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
+            # To Ray a fraction is only bookkeeping.
+            torch.cuda.set_per_process_memory_fraction(float(gpu_share))
         self.loaded: tuple[str, ClientSide] | None = None
 
     def describe(self) -> dict[str, Any]:
-        return {"pid": os.getpid(), "gpus": [str(gpu) for gpu in ray.get_gpu_ids()]}
+        device = torch.cuda.get_device_name() if self.device == "cuda" else "cpu"
+        return describe_process() | {"gpus": list(map(str, ray.get_gpu_ids())), "device": device}
 
     def load(self, builder: Parcel) -> ClientSide:
         """Each call names its run, so a restarted actor needs no telling."""
@@ -42,12 +52,13 @@ class ClientActor:
         orders: Sequence[tuple[Any, ...]],
         numbers: Sequence[int],
         *versions: Array,
-    ) -> tuple[Array, list[tuple[Any, ...]]]:
-        """One matrix of uploads, which the caller owns and which so outlives this actor."""
+    ) -> Reply:
         results = self.load(builder).work(
             [Order(*order) for order in orders], dict(zip(numbers, versions, strict=True))
         )
-        return _matrix(results), [(result.loss, result.state, result.report) for result in results]
+        rest = [(result.loss, result.state, result.report) for result in results]
+        held = torch.cuda.memory_reserved() if self.device == "cuda" else 0
+        return Reply(_matrix(results), rest, held)
 
 
 def _matrix(results: list[Result]) -> Array:

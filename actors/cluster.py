@@ -1,27 +1,30 @@
-"""A private Ray on this machine, which listens on loopback and contacts nobody."""
+"""Ray: a private one that listens on loopback and contacts nobody, or the user's own cluster."""
 
 import atexit
 import logging
 import os
 import secrets
-import shutil
+import socket
+import subprocess
 import sys
 import tempfile
+from pathlib import Path
+from typing import Any
 
 import psutil
 
-from fedray.actors.resources import Machine
+from fedray.actors.resources import Capacity, Machine
+from fedray.core.errors import InputError
 
 # Ray reads these when it is imported, and its processes inherit them.
-SAFE_ENVIRONMENT = {
-    # Despite its name it holds on Linux too: the node's address is 127.0.0.1, found without
-    # asking the network.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_AUTH_MODE": "token",
 }
+# Despite its name it holds on Linux too: the node's address is 127.0.0.1, found without asking
+# the network.
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # Each call costs less without Ray's own bookkeeping, and a small cohort's uploads come back
 # faster inside the reply than through the store.
 TUNING = {
@@ -36,25 +39,76 @@ TUNING = {
 LARGEST_STORE = 8 * 2**30
 # Ray adds some 62 characters to make socket paths, which may have 107.
 LONGEST_TEMP_DIR = 25
+MOST_NODES_OF_A_KIND = 10_000
 
 
 def running() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
-def available() -> Machine:
+def in_ray_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def available() -> Capacity:
     """What a run can count on: this machine, or the Ray that is already running."""
     if not running():
-        return Machine.here()
-    total = sys.modules["ray"].cluster_resources()
-    return Machine(int(total.get("CPU", 0)), int(total.get("GPU", 0)))
+        return Capacity([Machine.here()])
+    from ray._private.state import state
+
+    def machine(resources: Any) -> Machine:
+        return Machine(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+    nodes = [machine(node["Resources"]) for node in sys.modules["ray"].nodes() if node["Alive"]]
+    at_most = [
+        machine(kind.resources)
+        for kind in getattr(state.get_cluster_config(), "node_group_configs", ())
+        for _ in range(kind.max_count if kind.max_count >= 0 else MOST_NODES_OF_A_KIND)
+    ]
+    return Capacity(nodes, at_most if len(at_most) > len(nodes) else ())
 
 
-def ensure_running(machine: Machine | None = None) -> None:
-    """Start Ray unless this process already has one. It ends with the process."""
-    if running():
+def join(address: str | None) -> None:
+    """Use the cluster at `address`, or the one that this process is a job of, if any."""
+    if address is None and (running() or not in_ray_job()):
         return
-    os.environ.update(SAFE_ENVIRONMENT)
+    address = address or "auto"
+    if running():
+        if address not in ("auto", sys.modules["ray"].get_runtime_context().gcs_address):
+            raise InputError(f"this process already uses another Ray than that at {address}.")
+        return
+    if address != "auto" and _reach(address).startswith("127."):
+        os.environ.update(LOOPBACK)
+    os.environ.update(QUIET)
+    import ray
+
+    try:
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(
+            f"can't join the Ray cluster at {address}: {str(error).splitlines()[0]} Run this on "
+            "one of its nodes, with its token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
+        ) from error
+
+
+def _reach(address: str) -> str:
+    """The peer's IP. Ray itself would retry a wrong address for minutes."""
+    host, _, port = address.rpartition(":")
+    if "://" in address or not port.isdecimal() or int(port) > 65_535:
+        raise InputError(
+            f"{address!r} is no address of a head node. Give HOST:PORT or `auto` on a node of the "
+            "cluster; from elsewhere use `ray job submit`."
+        )
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), timeout=5) as connection:
+            return str(connection.getpeername()[0])
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"no Ray cluster answers at {address}: {error}.") from error
+
+
+def keep_private() -> None:
+    """Call it before any Ray is started on this machine."""
+    os.environ.update(QUIET | LOOPBACK | {"RAY_AUTH_MODE": "token"})
     for name, value in {"RAY_AUTH_TOKEN": secrets.token_hex(32), **TUNING}.items():
         os.environ.setdefault(name, value)
     import ray
@@ -68,28 +122,43 @@ def ensure_running(machine: Machine | None = None) -> None:
         raise RuntimeError(f"fedray can't keep Ray {ray.__version__} off the network.")
     node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
 
+
+def ensure_running(machine: Machine | None = None) -> None:
+    """Start a private Ray unless this process already has one. It ends with the process."""
+    if running():
+        return
+    keep_private()
+    import ray
+
     parent = tempfile.gettempdir()
     scratch = tempfile.mkdtemp(
         prefix="fr", dir=parent if len(parent) <= LONGEST_TEMP_DIR else "/tmp"
     )
-    atexit.register(_stop, scratch)
     machine = machine or Machine.here()
-    ray.init(
-        address="local",
-        include_dashboard=False,
-        num_cpus=machine.cores,
-        num_gpus=machine.gpus,
-        object_store_memory=_store_bytes(),
-        logging_level=logging.ERROR,
-        log_to_driver=False,
-        _temp_dir=scratch,
-    )
+    try:
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            num_cpus=machine.cores,
+            num_gpus=machine.gpus,
+            object_store_memory=_store_bytes(),
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            _temp_dir=scratch,
+        )
+    finally:
+        _clean_up_at_exit(scratch)
 
 
 def _store_bytes() -> int:
     return max(2**27, min(LARGEST_STORE, int(0.3 * psutil.virtual_memory().available)))
 
 
-def _stop(scratch: str) -> None:
-    sys.modules["ray"].shutdown()
-    shutil.rmtree(scratch, ignore_errors=True)
+def _clean_up_at_exit(scratch: str) -> None:
+    ray = sys.modules["ray"]
+    started = getattr(ray._private.worker._global_node, "all_processes", {})
+    pids = [str(one.process.pid) for kind in started.values() for one in kind]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("sexton.py")), scratch, *pids]
+    sexton = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    atexit.register(sexton.communicate)
+    atexit.register(ray.shutdown)

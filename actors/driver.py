@@ -1,5 +1,6 @@
 """The driver's part in a run: ask the server for progress, store it, show it."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -7,12 +8,15 @@ from typing import Any
 
 import ray
 
+from fedray.actors import cluster
+from fedray.actors.failures import advice, reason
 from fedray.actors.parcel import Parcel
+from fedray.actors.resources import Lane
 from fedray.actors.team import BENCH, Shape, Team
 from fedray.core.errors import RunError
 from fedray.runs.checkpoint import Packed
 from fedray.runs.progress import Progress
-from fedray.runs.writer import RunWriter
+from fedray.runs.writer import RunWriter, versions
 
 Watcher = Callable[[Progress], None]
 
@@ -20,25 +24,24 @@ Watcher = Callable[[Progress], None]
 def drive(
     writer: RunWriter,
     checkpoint: Packed | None,
-    watchers: Sequence[Watcher] = (),
-    *,
-    actors: int | None = None,
-    pause_after: int | None = None,
-    stop: threading.Event | None = None,
+    watchers: Sequence[Watcher],
+    lane: Lane,
+    pause_after: int | None,
 ) -> None:
     """Returns when the run ends or pauses. After an exception its folder can be resumed."""
-    resources = writer.setup.scenario.resources
-    shape = Shape(resources.gpus_per_actor or 0, resources.threads_per_actor)
     team: Team | None = None
+    lost = 0
     try:
-        team = _ready_team(shape, actors or resources.actors or 1)
+        team, described = _ready_team(writer, lane)
+        writer.summary["actors"] = _placement(team, described)
         setup = Parcel.of(writer.setup, writer.setup.plugins)
-        _await(team.server.begin.remote(setup, team.clients, checkpoint), stop)
+        _await(team.server.begin.remote(setup, team.clients, checkpoint), lane.stop)
         coming = team.server.advance.remote(pause_after)
         while not writer.complete and writer.summary["rounds"] != pause_after:
             # One call is always queued, so the server never waits for the disk.
             current, coming = coming, team.server.advance.remote(pause_after)
-            progress = _await(current, stop)
+            progress = _await(current, lane.stop)
+            lost += progress.telemetry.actor_restarts
             writer.record(progress)
             for watch in watchers:
                 watch(progress)
@@ -46,26 +49,44 @@ def drive(
         stopped = not isinstance(error, Exception)
         if not writer.complete:
             with suppress(OSError):
-                writer.close(*(("interrupted", None) if stopped else ("failed", _reason(error))))
+                writer.close(*(("interrupted", None) if stopped else ("failed", reason(error))))
         if team:
             team.dismiss()
-        if isinstance(error, ray.exceptions.RayError | OSError):
-            raise RunError(f"{error}\nThe run in {writer.folder} can be resumed.") from None
+        if isinstance(error, ray.exceptions.RayError | OSError | RunError):
+            raise RunError(f"{advice(error)}\nThe run in {writer.folder} can be resumed.") from None
         raise
-    BENCH.release(team)
+    BENCH.release(team, lost)
 
 
-def _ready_team(shape: Shape, actors: int) -> Team:
-    team = BENCH.hire(shape, actors)
-    try:
-        team.describe()
-    except BaseException as error:
-        team.dismiss()
-        if not isinstance(error, ray.exceptions.RayActorError):
-            raise
-        # An idle actor may have died since its last run.
+def _ready_team(writer: RunWriter, lane: Lane) -> tuple[Team, list[dict[str, Any]]]:
+    resources = writer.setup.scenario.resources
+    # Fewer, if a node has gone since the run was planned.
+    room = cluster.available().room(resources, grown=True) // lane.count
+    actors = max(1, min(lane.actors, room))
+    shape = Shape.of(resources, actors * lane.count)
+    for last_try in (False, True):
         team = BENCH.hire(shape, actors)
-    return team
+        try:
+            return team, team.describe(lane.stop)
+        except BaseException as error:
+            team.dismiss()
+            # An idle actor may have died since its last run.
+            if last_try or not isinstance(error, ray.exceptions.RayActorError):
+                raise
+    raise AssertionError
+
+
+def _placement(team: Team, described: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    clients = described[1:]
+    for client in clients:
+        if client["versions"] != versions():
+            raise RunError(f"a node has {client['versions']}, and this one {versions()}.")
+    devices = {client["device"] for client in clients}
+    if len(devices) > 1:
+        print(f"warning: a run on {sorted(devices)} is not repeatable.", file=sys.stderr)
+    if team.shape.gpu_share and "cpu" in devices:
+        print("warning: torch can't use Ray's GPUs, so clients train on the CPU.", file=sys.stderr)
+    return [{key: client[key] for key in ("node", "gpus", "device")} for client in clients]
 
 
 def _await(call: Any, stop: threading.Event | None) -> Any:
@@ -73,10 +94,3 @@ def _await(call: Any, stop: threading.Event | None) -> Any:
         if stop is None or ray.wait([call], timeout=0.5)[0]:
             return ray.get(call)
     raise KeyboardInterrupt
-
-
-def _reason(error: BaseException) -> str:
-    cause = error
-    while isinstance(cause, ray.exceptions.RayTaskError):
-        cause = cause.cause
-    return f"{type(cause).__name__}: {cause}"

@@ -1,9 +1,14 @@
 """Settings of an actor's process."""
 
 import ctypes
+import os
 import platform
+from typing import Any
+
+import ray
 
 from fedray.core.arithmetic import pin_arithmetic
+from fedray.runs.writer import versions
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -16,3 +21,8 @@ def tune_process(threads: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def describe_process() -> dict[str, Any]:
+    node = ray.get_runtime_context().get_node_id()
+    return {"pid": os.getpid(), "node": node[:8], "versions": versions()}

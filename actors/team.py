@@ -1,24 +1,37 @@
 """A parameter server with its client actors. Actors stay warm from one run to the next."""
 
+import sys
 import threading
+import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import ray
 
+from fedray.actors import cluster
 from fedray.actors.client import ClientActor
 from fedray.actors.server import ParameterServer
 from fedray.core.errors import RunError
+from fedray.engine.scenario import Resources
 
 START_SECONDS = 180
-RETRIES = 3
+NOTICE_SECONDS = 30
 
 
 class Shape(NamedTuple):
-    """What one client actor reserves."""
+    """Of one client actor."""
 
-    gpus: float
     threads: int
+    gpu_share: float
+    """Of a GPU's memory, which it is held to."""
+    gpu_reserved: float
+
+    @classmethod
+    def of(cls, resources: Resources, crowd: int) -> "Shape":
+        """Ray packs fractions onto as few GPUs as it can, so larger ones are what spreads them."""
+        threads, share = resources.threads_per_actor, resources.gpus_per_actor or 0.0
+        spread = share and resources.spread and cluster.available().widest_share(crowd, threads)
+        return cls(threads, share, max(share, spread))
 
 
 @dataclass(frozen=True)
@@ -27,16 +40,29 @@ class Team:
     server: Any
     clients: list[Any]
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self, stop: threading.Event | None = None) -> list[dict[str, Any]]:
         """Waits until every actor answers; the server comes first."""
-        calls = [actor.describe.remote() for actor in (self.server, *self.clients)]
-        try:
-            return ray.get(calls, timeout=START_SECONDS)
-        except ray.exceptions.GetTimeoutError as error:
-            free = {name: ray.available_resources().get(name, 0) for name in ("CPU", "GPU")}
-            raise RunError(
-                f"the actors did not start within {START_SECONDS} s; Ray has {free} free."
-            ) from error
+        asked = [actor.describe.options(max_task_retries=3) for actor in self.clients]
+        calls = [method.remote() for method in (self.server.describe, *asked)]
+        began, notices = time.monotonic(), 1
+        while missing := len(ray.wait(calls, num_returns=len(calls), timeout=0.5)[1]):
+            if stop and stop.is_set():
+                raise KeyboardInterrupt
+            if (waited := time.monotonic() - began) > notices * NOTICE_SECONDS:
+                notices, grows = notices + 1, bool(cluster.available().at_most)
+                if waited > START_SECONDS and not grows:
+                    raise RunError(f"waited {waited:.0f} s in vain for {self._wanted(missing)}.")
+                helper = "the autoscaler" if grows else "Ray"
+                print(f"waiting for {helper} to start {self._wanted(missing)}", file=sys.stderr)
+        described: list[dict[str, Any]] = ray.get(calls)
+        return described
+
+    def _wanted(self, count: int) -> str:
+        free = ray.available_resources()
+        return (
+            f"{count} actor(s) with {self.shape.threads} core(s) and {self.shape.gpu_reserved:g} "
+            f"GPU each; {free.get('CPU', 0):g} core(s) and {free.get('GPU', 0):g} GPU(s) are free"
+        )
 
     def dismiss(self) -> None:
         for actor in (self.server, *self.clients):
@@ -62,7 +88,11 @@ class Bench:
             ]
         return Team(shape, server, clients)
 
-    def release(self, team: Team) -> None:
+    def release(self, team: Team, lost: int = 0) -> None:
+        """An actor that was lost may be waiting for a node that never comes."""
+        if lost:
+            team.dismiss()
+            return
         with self.lock:
             self._clear_unless(team.shape)
             self.servers.append(team.server)
@@ -80,15 +110,19 @@ class Bench:
 
 
 def _new_server(shape: Shape) -> Any:
-    # It mostly waits while the clients work, so it reserves no core.
-    return ray.remote(num_cpus=0)(ParameterServer).remote(shape.threads)
+    # Beside the driver, whose model files it reads. It mostly waits, so it reserves no core.
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    return ray.remote(num_cpus=0, label_selector=here)(ParameterServer).remote(shape.threads)
 
 
 def _new_client(shape: Shape) -> Any:
     actor = ray.remote(
-        num_cpus=shape.threads, num_gpus=shape.gpus, max_restarts=-1, max_task_retries=RETRIES
+        num_cpus=shape.threads,
+        num_gpus=shape.gpu_reserved,
+        max_restarts=-1,
+        scheduling_strategy="SPREAD",
     )
-    return actor(ClientActor).remote(shape.threads)
+    return actor(ClientActor).remote(shape.threads, shape.gpu_share)
 
 
 BENCH = Bench()

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 from fedray.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from fedray.api import check, defend, load, report, resume, run, sweep, train_detector
+    from fedray.api import check, defend, export, load, report, resume, run, sweep, train_detector
 
 __all__ = [
     "InputError",
     "RunError",
     "check",
     "defend",
+    "export",
     "load",
     "report",
     "resume",

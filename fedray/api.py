@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from fedray import launch
+from fedray.actors import cluster
 from fedray.config.document import locating
 from fedray.config.reading import Source, as_document, read_document
-from fedray.core.errors import InputError
-from fedray.monitor.exporter import Exporter, serving
+from fedray.core.errors import InputError, RunError
+from fedray.monitor.exporter import LOOPBACK, serving
 from fedray.monitor.plan import describe_plan
 from fedray.policies.standalone import Defended, Defense, defend_rows
 from fedray.runs import files
@@ -31,16 +32,22 @@ def run(
     out: Folder | None = None,
     *,
     changes: Sequence[str] = (),
+    address: str | None = None,
     metrics_port: int | None = None,
+    metrics_host: str = LOOPBACK,
     progress: bool = False,
 ) -> Run:
     """Run a scenario, given as a path, a bundled name or a dict, into a new folder.
 
-    Each of `changes` is `key=value`, as for `--set`. Ray and the actors stay up for the next
-    call, and end with the process.
+    Each of `changes` is `key=value`, as for `--set`. With no `address` it starts a private Ray.
+    Ray and the actors stay up for the next call, and end with the process.
     """
+    cluster.join(address)
     setup = launch.set_up_source(scenario, changes)
-    with _claimed(out, setup.scenario.name, metrics_port) as (folder, exporter):
+    with (
+        serving(metrics_port, metrics_host) as exporter,
+        _claimed(out, setup.scenario.name) as folder,
+    ):
         writer = RunWriter(folder, setup)
         writer.create()
         launch.execute(writer, exporter, progress)
@@ -53,41 +60,59 @@ def sweep(
     *,
     changes: Sequence[str] = (),
     share: bool = True,
+    address: str | None = None,
     metrics_port: int | None = None,
+    metrics_host: str = LOOPBACK,
     progress: bool = False,
 ) -> Study:
     """Run every cell of a scenario's `sweep`. One that fails is recorded, and the rest go on.
 
     With `share`, rounds that several cells have in common are computed once.
     """
+    cluster.join(address)
     document, label = read_document(study, changes)
     cells = plan.plan_study(document, label, changes)
     name = str(document.get("name", "study"))
-    with _claimed(out, name, metrics_port) as (folder, exporter):
+    with serving(metrics_port, metrics_host) as exporter, _claimed(out, name) as folder:
         plan.store(folder, name, cells, share)
         Sweep(folder, cells, share, exporter, progress).run()
     return Study(folder)
 
 
 @contextmanager
-def _claimed(
-    out: Folder | None, name: str, metrics_port: int | None
-) -> Iterator[tuple[Path, Exporter | None]]:
+def _claimed(out: Folder | None, name: str) -> Iterator[Path]:
     folder = launch.new_folder(name) if out is None else Path(out).expanduser()
+    if cluster.in_ray_job() and "runtime_resources" in folder.absolute().parts:
+        raise InputError("Ray deletes a job's working directory. Give --out an absolute path.")
     files.check_unused(folder)
-    with serving(metrics_port) as exporter, files.locked(folder):
+    with _working_in(folder):
         files.check_unused(folder)
-        yield folder, exporter
+        yield folder
+
+
+@contextmanager
+def _working_in(folder: Path) -> Iterator[None]:
+    with files.locked(folder):
+        try:
+            yield
+        except OSError as error:
+            raise RunError(f"can't write in {folder}: {error}. Make room, and resume.") from error
 
 
 def resume(
-    folder: Folder, *, metrics_port: int | None = None, progress: bool = False
+    folder: Folder,
+    *,
+    address: str | None = None,
+    metrics_port: int | None = None,
+    metrics_host: str = LOOPBACK,
+    progress: bool = False,
 ) -> Run | Study:
     """Continue a run or a study from its checkpoints. What has ended is left as it is."""
     stored = load(folder)
     if isinstance(stored, Run) and stored.complete:
         return stored
-    with serving(metrics_port) as exporter, files.locked(stored.path):
+    cluster.join(address)
+    with serving(metrics_port, metrics_host) as exporter, _working_in(stored.path):
         stored = load(folder)
         if isinstance(stored, Study):
             cells = [] if stored.complete else plan.restore(stored.stored)
@@ -113,6 +138,24 @@ def report(folder: Folder) -> Path:
         raise InputError(f"can't make a report in {folder}: {error}") from error
 
 
+def export(folder: Folder) -> Path:
+    """Write a run's or a study's metrics as OpenMetrics, for Prometheus to backfill."""
+    from fedray.monitor.backfill import open_metrics
+
+    stored = load(folder)
+    runs = (
+        {f"{stored.path.name}/{run.path.name}": run for run in stored.runs if run}
+        if isinstance(stored, Study)
+        else {stored.summary["name"]: stored}
+    )
+    try:
+        with files.replacing(target := stored.path / "metrics.om") as partial:
+            partial.write_bytes(open_metrics(runs))
+    except OSError as error:
+        raise InputError(f"can't export {folder}: {error}") from error
+    return target
+
+
 def train_detector(shadows: Folder, out: Folder) -> str:
     """Fit k-FedShield's detector to the loss curves of a run or a study, and say to how many."""
     from fedray.studies import shadow
@@ -125,8 +168,9 @@ def train_detector(shadows: Folder, out: Folder) -> str:
         raise InputError(f"can't write {out}: {error.strerror}.") from error
 
 
-def check(scenario: Source, *, changes: Sequence[str] = ()) -> str:
-    """Validate a scenario or a study against its data and this machine, and describe the plan."""
+def check(scenario: Source, *, changes: Sequence[str] = (), address: str | None = None) -> str:
+    """Validate a scenario or a study against its data and the machines, and describe the plan."""
+    cluster.join(address)
     document, label = read_document(scenario, changes)
     if document.get("sweep") is None:
         return describe_plan(launch.set_up(document, label))

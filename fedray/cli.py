@@ -5,7 +5,7 @@ import signal
 import sys
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -37,19 +37,33 @@ Changes = Annotated[
 Plugins = Annotated[
     list[Path] | None, typer.Option("--plugin", metavar="FILE", help="Include this file's kinds.")
 ]
-Port = Annotated[
-    int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics on 127.0.0.1.")
+Address = Annotated[
+    str | None,
+    typer.Option(metavar="RAY", help="HOST:PORT or `auto`. Default: start a private Ray here."),
 ]
+Port = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics.")]
+Host = Annotated[
+    str, typer.Option(metavar="IP", help="Where metrics listen. They have no password.")
+]
+LOOPBACK = "127.0.0.1"
+
+
+def _live(address: str | None, port: int | None, host: str) -> dict[str, Any]:
+    return {"address": address, "metrics_port": port, "metrics_host": host, "progress": True}
 
 
 @app.command()
 def run(
-    scenario: ScenarioName, out: Out = None, changes: Changes = None, metrics_port: Port = None
+    scenario: ScenarioName,
+    out: Out = None,
+    changes: Changes = None,
+    address: Address = None,
+    metrics_port: Port = None,
+    metrics_host: Host = LOOPBACK,
 ) -> None:
     """Run a scenario."""
-    _conclude(
-        fedray.run(scenario, out, changes=changes or [], metrics_port=metrics_port, progress=True)
-    )
+    live = _live(address, metrics_port, metrics_host)
+    _conclude(fedray.run(scenario, out, changes=changes or [], **live))
 
 
 @app.command()
@@ -58,20 +72,24 @@ def sweep(
     out: Out = None,
     changes: Changes = None,
     share: Annotated[bool, typer.Option(help="Compute rounds that cells share once.")] = True,
+    address: Address = None,
     metrics_port: Port = None,
+    metrics_host: Host = LOOPBACK,
 ) -> None:
     """Run every cell of a scenario's `sweep`."""
-    _conclude(
-        fedray.sweep(
-            study, out, changes=changes or [], share=share, metrics_port=metrics_port, progress=True
-        )
-    )
+    live = _live(address, metrics_port, metrics_host)
+    _conclude(fedray.sweep(study, out, changes=changes or [], share=share, **live))
 
 
 @app.command()
-def resume(folder: Stored, metrics_port: Port = None) -> None:
-    """Continue a run or a study from its checkpoints."""
-    _conclude(fedray.resume(folder, metrics_port=metrics_port, progress=True))
+def resume(
+    folder: Stored,
+    address: Address = None,
+    metrics_port: Port = None,
+    metrics_host: Host = LOOPBACK,
+) -> None:
+    """Continue a run, a study or a search from its checkpoints."""
+    _conclude(fedray.resume(folder, **_live(address, metrics_port, metrics_host)))
 
 
 def _conclude(stored: "Run | Study") -> None:
@@ -93,6 +111,12 @@ def report(folder: Stored) -> None:
 
 
 @app.command()
+def export(folder: Stored) -> None:
+    """Write DIR/metrics.om, with which Prometheus can backfill a run that it missed."""
+    print(fedray.export(folder))
+
+
+@app.command()
 def detector(
     folder: Stored, out: Annotated[Path, typer.Option(metavar="FILE", help="A new file.")]
 ) -> None:
@@ -101,9 +125,9 @@ def detector(
 
 
 @app.command()
-def check(scenario: ScenarioName, changes: Changes = None) -> None:
+def check(scenario: ScenarioName, changes: Changes = None, address: Address = None) -> None:
     """Validate a scenario and print its plan, without starting Ray."""
-    print(fedray.check(scenario, changes=changes or []))
+    print(fedray.check(scenario, changes=changes or [], address=address))
 
 
 @app.command("list")

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import count
@@ -11,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from fedray.actors import cluster
-from fedray.actors.resources import fit
+from fedray.actors.resources import Lane, fit
 from fedray.config.document import Block, locating
 from fedray.config.reading import Source, read_document
 from fedray.config.validation import validate
@@ -66,7 +65,7 @@ def set_up_again(stored: Block, label: str, load: Loader = load_task) -> Setup:
     """The number of actors does not touch the result, so a smaller machine uses fewer."""
     with locating(stored, label):
         resources = Resources.model_validate(stored.get("resources", {}))
-    if resources.actors and resources.actors > cluster.available().room(resources):
+    if resources.actors and resources.actors > cluster.available().room(resources, grown=True):
         stored["resources"]["actors"] = None
     return set_up(stored, label, load)
 
@@ -102,19 +101,19 @@ def play(
     label: str,
     show: bool = False,
     *,
-    actors: int | None = None,
+    lane: Lane | None = None,
     pause_after: int | None = None,
-    stop: threading.Event | None = None,
 ) -> None:
     """From the folder's checkpoint. `label` names the run in the metrics."""
     checkpoint = writer.rewind()
     done = writer.summary["rounds"]
     with ExitStack() as stack:
-        watchers = [exporter.watcher(label, done)] if exporter else []
+        watchers = [stack.enter_context(exporter.watching(label, writer))] if exporter else []
         if show:
             watchers.append(stack.enter_context(display(writer.setup.scenario.rounds, done)))
         cluster.ensure_running()
         # Ray may be imported only now, with its safe settings in place.
         from fedray.actors.driver import drive
 
-        drive(writer, checkpoint, watchers, actors=actors, pause_after=pause_after, stop=stop)
+        lane = lane or Lane(writer.setup.scenario.resources.actors or 1)
+        drive(writer, checkpoint, watchers, lane, pause_after)

@@ -17,14 +17,19 @@ NON_FINITE = "non_finite"
 @dataclass
 class Verdict:
     rejected_by: list[str | None]
-    judged: bool = False
-    """Whether a filter looked at the updates."""
+    passed: dict[str, int]
+    """How many uploads each filter let through."""
     aggregate: Tensor | None = None
     aggregated: Callable[[], Updates] | None = None
     """The rows as they reached the aggregator."""
     skipped: str | None = None
     """Why there is no aggregate."""
     feedback: dict[int, State] = field(default_factory=dict)
+
+    @property
+    def judged(self) -> bool:
+        """Whether a stage looked at the updates, beyond their being finite."""
+        return len(self.passed) > 1
 
     @property
     def accepted(self) -> Tensor:
@@ -53,7 +58,7 @@ class Chain:
     def apply(self, updates: Updates, intake: Intake, server: ServerView) -> Verdict:
         """Filter, group and transform; damp stale rows; aggregate; adjust."""
         passage, pools = Passage(updates), intake.pools
-        verdict = Verdict(passage.rejected_by)
+        verdict = Verdict(passage.rejected_by, passage.passed)
         stages = [stage for stage in self.stages if server.round in stage.rounds]
         plain = all(one.hooks() <= {"transform", "adjust"} or one.kind == "mean" for one in stages)
         divisor = intake.divisor if plain else None
@@ -67,7 +72,7 @@ class Chain:
             if pools is not None and not stage.per_client:
                 passage.merge(pools[passage.places])
                 pools = None
-            if reason := self._pass(passage, stage, context, intake, verdict):
+            if reason := self._pass(passage, stage, context, intake):
                 return replace(verdict, skipped=reason)
         if pools is not None and not any("aggregate" in stage.hooks() for stage in stages):
             passage.merge(pools[passage.places])
@@ -92,9 +97,7 @@ class Chain:
         return active
 
     @staticmethod
-    def _pass(
-        passage: Passage, stage: Stage, context: Context, intake: Intake, verdict: Verdict
-    ) -> str | None:
+    def _pass(passage: Passage, stage: Stage, context: Context, intake: Intake) -> str | None:
         """Returns why the round can't go on, if it can't."""
         (fewest, condition), count, hooks = stage.needs(), len(passage), stage.hooks()
         if count < fewest:
@@ -105,7 +108,6 @@ class Chain:
             else:
                 keep = stage.keep(passage.updates, context)
             passage.filter(keep, stage.label)
-            verdict.judged = True
             if not len(passage):
                 return f"{stage.label} rejected every update"
         if "group" in hooks:

@@ -16,6 +16,7 @@ class Passage:
 
     def __init__(self, updates: Updates) -> None:
         self.rejected_by: list[str | None] = [None] * len(updates)
+        self.passed: dict[str, int] = {}
         self.places = torch.arange(len(updates), device=updates.rows.device)
         """The uploads that are still in."""
         self._row_of = self.places.clone()
@@ -37,8 +38,11 @@ class Passage:
             raise ValueError(
                 f"{label} must return one boolean a row, not {keep.dtype} {list(keep.shape)}"
             )
-        if keep.all():
-            return
+        if not keep.all():
+            self._reject(keep, label)
+        self.passed[label] = len(self.places)
+
+    def _reject(self, keep: Tensor, label: str) -> None:
         stays = keep[self._row_of]
         for place in self.places[~stays].tolist():
             self.rejected_by[place] = label

@@ -2,26 +2,21 @@
 
 import hashlib
 import json
-import os
 import signal
-import socket
 import subprocess
-import sys
 import time
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 from safetensors.numpy import load_file
-from support import FEDRAY, attackers, command, simulate, tiny
+from support import FEDRAY, attackers, command, descendants, simulate, tiny, wait_for
 
 import fedray
 from fedray import launch
-from fedray.monitor.exporter import serving
 from fedray.runs import files
 from fedray.runs.writer import RunWriter
 
@@ -54,8 +49,8 @@ def watched(scenario, watch):
     """Run into `out`, calling `watch` with each report."""
 
     class Exporter:
-        def watcher(self, *_):
-            return watch
+        def watching(self, *_):
+            return nullcontext(watch)
 
     Path("out").mkdir()
     writer = RunWriter(Path("out"), launch.set_up_source(scenario))
@@ -71,10 +66,9 @@ def stop_after(round_):
     return watch
 
 
-def own_actors(name):
-    children = psutil.Process().children(recursive=True)
-    alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in alive if f"ray::{name}" in " ".join(child.cmdline())]
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
 
 
 def test_the_folder_holds_what_the_engine_computed(undisturbed):
@@ -104,7 +98,7 @@ def test_a_killed_client_actor_changes_nothing(undisturbed):
 
     def kill_one(progress):
         if not killed and progress.rounds[-1]["round"] > 20:
-            killed.append(own_actors("ClientActor")[0])
+            killed.append(descendants("ClientActor")[0])
             killed[0].kill()
 
     watched(EVENTFUL, kill_one)
@@ -118,7 +112,7 @@ def test_clients_own_models_survive_a_killed_actor_and_a_resume():
 
     def disturb(progress):
         if progress.rounds[-1]["round"] == 5:
-            own_actors("ClientActor")[0].kill()
+            descendants("ClientActor")[0].kill()
         stop_after(15)(progress)
 
     with pytest.raises(KeyboardInterrupt):
@@ -128,7 +122,7 @@ def test_clients_own_models_survive_a_killed_actor_and_a_resume():
 
 def test_a_killed_server_fails_the_run_and_resume_finishes_it(undisturbed):
     def kill_server(_):
-        for server in own_actors("ParameterServer"):
+        for server in descendants("ParameterServer"):
             server.kill()
 
     with pytest.raises(fedray.RunError, match="can be resumed"):
@@ -150,11 +144,7 @@ def test_a_stopped_command_resumes_to_the_same_bits(undisturbed, stop):
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(stop)
     assert process.wait() == (1 if stop == signal.SIGINT else -stop)
-    _, left = psutil.wait_procs(children, timeout=10 if stop == signal.SIGINT else 0)
-    assert stop == signal.SIGKILL or not [p for p in left if p.status() != psutil.STATUS_ZOMBIE]
-    for child in left:
-        if child.is_running():
-            child.kill()
+    wait_for(lambda: not any(map(alive, children)), seconds=30)
 
     for name in (files.ROUNDS, files.JOURNAL):
         with Path("out", name).open("ab") as torn:
@@ -170,19 +160,32 @@ def test_resume_refuses_what_would_give_another_run():
     Path("t.csv").write_text(table)
     with pytest.raises(KeyboardInterrupt):
         watched(tiny(rounds=5000, data={"path": "t.csv", "label": "y"}), stop_after(1))
-    state = Path("out", files.STATE)
     for path, damage, says in (
         (Path("t.csv"), lambda old: old + b"7,1\n", "data has changed"),
         (Path("out/scenario.yaml"), lambda old: old.replace(b"0.05", b"0.5"), "was changed"),
-        (state, lambda old: old[:-20], "damaged"),
-        (state, lambda old: old[:-1] + bytes([old[-1] ^ 1]), "checksum"),
-        (Path("out/rounds.jsonl"), lambda old: b"", "lost rows"),
     ):
         original = path.read_bytes()
         path.write_bytes(damage(original))
         with pytest.raises(fedray.InputError, match=says):
             fedray.resume("out")
         path.write_bytes(original)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "says"),
+    [
+        (files.STATE, lambda old: old[:-20], "damaged"),
+        (files.STATE, lambda old: old[:-1] + bytes([old[-1] ^ 1]), "checksum"),
+        (files.ROUNDS, lambda old: b"", "lost rows"),
+    ],
+)
+def test_resume_goes_back_past_a_damaged_checkpoint(undisturbed, name, damage, says, capsys):
+    with pytest.raises(KeyboardInterrupt):
+        watched(EVENTFUL, stop_after(50))
+    path = Path("out", name)
+    path.write_bytes(damage(path.read_bytes()))
+    assert_same(fedray.resume("out"), undisturbed)
+    assert says in capsys.readouterr().err
 
 
 def test_a_run_is_never_overwritten(undisturbed):
@@ -202,29 +205,6 @@ def test_a_diverged_run_keeps_its_last_good_state():
     assert "NaN" not in (run.path / files.ROUNDS).read_text()
 
 
-def test_served_metrics_agree_with_the_folder():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        with pytest.raises(fedray.InputError, match="can't serve metrics"):
-            fedray.run(tiny(), "out", metrics_port=port)
-    name = 'a "quoted" \\ name'
-    with serving(port) as exporter:
-        watched(EVENTFUL | {"rounds": 20, "name": name}, exporter.watcher(name))
-        text = urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
-    run = fedray.load("out")
-    values = {
-        sample.name: sample.value
-        for family in text_string_to_metric_families(text)
-        for sample in family.samples
-        if sample.labels["run"] == name
-    }
-    assert values["fedray_round"] == 20
-    assert values["fedray_accuracy"] == run.final["accuracy"]
-    assert values["fedray_rejected_updates_total"] == (~run.updates.accepted).sum()
-    assert values["fedray_update_staleness_rounds_sum"] == run.updates.staleness.sum()
-    assert values["fedray_detection_recall"] == run.summary["detection"]["recall"]
-
-
 def test_the_quickstart_holds_and_says_so():
     done = command("run", "quickstart")
     assert done.returncode == 0, done.stderr
@@ -232,15 +212,3 @@ def test_the_quickstart_holds_and_says_so():
     assert "round 40/80" in done.stderr and "\x1b" not in done.stderr
     assert fedray.load("runs/quickstart").final["accuracy"] > 0.9
     assert simulate("quickstart", "defense=[]").final["accuracy"] < 0.3
-
-
-def test_actors_share_gpus_by_fractions():
-    script = """
-from fedray.actors import cluster, resources
-cluster.ensure_running(resources.Machine(cores=3, gpus=2))
-from fedray.actors.team import BENCH, Shape
-print(sorted(gpu for actor in BENCH.hire(Shape(0.5, 1), 3).describe()[1:] for gpu in actor["gpus"]))
-"""
-    environment = {key: value for key, value in os.environ.items() if "CUDA" not in key}
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
-    assert done.stdout.strip() in (b"['0', '0', '1']", b"['0', '1', '1']"), done.stderr

@@ -242,6 +242,8 @@ def test_a_study_computes_its_warm_start_once_and_a_lone_run_agrees():
 
 def test_real_reddit_comments_load():
     path = shared("reddit-tiny/comments.jsonl.gz")
-    authors = {json.loads(line)["author"] for line in gzip.decompress(path.read_bytes()).splitlines()}
+    authors = {
+        json.loads(line)["author"] for line in gzip.decompress(path.read_bytes()).splitlines()
+    }
     task = set_up(scenario(path)).task
     assert sum(task.description["authors"].values()) == len(authors) == 262

@@ -7,7 +7,7 @@ import torch
 from support import attackers, set_up, simulate, tiny
 
 import fedray
-from fedray.actors.resources import Machine, fit
+from fedray.actors.resources import Capacity, Machine, fit
 from fedray.engine.scenario import Resources
 from fedray.policies.attack import Attack
 
@@ -118,7 +118,7 @@ def test_old_versions_and_results_are_freed():
 )
 def test_more_resources_than_exist_are_refused(asked):
     with pytest.raises(fedray.InputError, match=r"has 4 core\(s\) and 1 GPU"):
-        fit(Resources(**asked), Machine(cores=4, gpus=1), jobs_at_once=10)
+        fit(Resources(**asked), Capacity([Machine(cores=4, gpus=1)]), jobs_at_once=10)
 
 
 def test_a_run_far_beyond_the_machines_memory_is_refused():
@@ -127,7 +127,7 @@ def test_a_run_far_beyond_the_machines_memory_is_refused():
 
 
 def test_resources_default_to_what_is_there():
-    fit(resources := Resources(), Machine(cores=6, gpus=2), jobs_at_once=10)
+    fit(resources := Resources(), Capacity([Machine(cores=6, gpus=2)]), jobs_at_once=10)
     assert (resources.actors, resources.gpus_per_actor) == (6, 0.3333)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedray.core.arrays import Array, State
+from fedray.core.phases import Phases
 from fedray.engine.clock import Clock
 from fedray.engine.dispatch import Dispatcher
 from fedray.engine.jobs import Arrival, Job, Order, Result, Workers
@@ -15,7 +16,8 @@ COMPUTE_AHEAD_BYTES = 2**29
 
 
 class Fleet:
-    def __init__(self, setup: Setup, workers: Workers, result_bytes: int) -> None:
+    def __init__(self, setup: Setup, workers: Workers, result_bytes: int, phases: Phases) -> None:
+        self.phases = phases
         self.workers, self.result_bytes = workers, result_bytes
         self.clock = Clock()
         self.dispatcher = Dispatcher(setup)
@@ -92,7 +94,8 @@ class Fleet:
             )
             for job in jobs
         ]
-        results = self.workers.work(orders, self.versions)
+        with self.phases("clients"):
+            results = self.workers.work(orders, self.versions)
         self.computed.update(zip((job.serial for job in jobs), results, strict=True))
 
     def _needed_versions(self) -> dict[int, Array]:

@@ -41,9 +41,11 @@ class Checkpoint(Settings):
 
 class Resources(Settings):
     actors: Count | None = None
-    """Client actors; by default as many as the cores allow, up to 8."""
+    """Client actors; by default as many as the cores allow, up to 8 or one a GPU."""
     gpus_per_actor: Annotated[float, Field(ge=0, le=1)] | None = None
-    """By default the GPUs that are there, shared evenly."""
+    """By default the GPUs that are there, shared evenly. It caps an actor's memory too."""
+    spread: bool = True
+    """Reserve more than that where it spreads the actors over more GPUs."""
     threads_per_actor: Count = 1
     """Unlike the number of actors, this changes the result's last bits."""
 

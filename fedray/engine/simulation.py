@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fedray.core import geometry
 from fedray.core.arrays import State
+from fedray.core.phases import Phases
 from fedray.core.updates import Updates
 from fedray.engine.fleet import Fleet
 from fedray.engine.forgery import Forger, Sent
@@ -31,7 +32,10 @@ class Simulation:
         self.setup, self.scenario, self.workers = setup, setup.scenario, workers
         self.server = self.scenario.exchange.server(setup)
         workers.load(self.server.clients())
-        self.fleet = Fleet(setup, workers, self.server.result_bytes)
+        self.phases = Phases()
+        self.passed: dict[str, int] = {}
+        """Updates that each filter has let through since someone last emptied this."""
+        self.fleet = Fleet(setup, workers, self.server.result_bytes, self.phases)
         self.chain = Chain(self.scenario.defense)
         self.forger = Forger(setup, self.server.layout.size)
         self.protocol_state: State = {}
@@ -54,9 +58,13 @@ class Simulation:
         download_bytes = self.server.version.nbytes
         one_slot_each = any(s.one_slot_each and self.round in s.rounds for s in self.chain.stages)
         arrivals = self.scenario.protocol.collect(self.fleet, self.protocol_state, one_slot_each)
-        sent = self.forger.as_sent(self.round, arrivals)
-        verdict, norms = self._aggregate(arrivals, sent)
+        with self.phases("attacks"):
+            sent = self.forger.as_sent(self.round, arrivals)
+        with self.phases("aggregation"):
+            verdict, norms = self._aggregate(arrivals, sent)
         self.fleet.tell(verdict.feedback)
+        for stage, count in verdict.passed.items():
+            self.passed[stage] = self.passed.get(stage, 0) + count
         updates = self._update_records(arrivals, sent, norms, verdict)
         self.fleet.dispatcher.plot.close_round(updates)
         if verdict.judged:
@@ -70,7 +78,8 @@ class Simulation:
         if reason := self.diverged or verdict.skipped:
             record["skipped"] = reason
         if self.over or self.round % self.scenario.evaluate.every == 0:
-            self.metrics = self.server.evaluate(self.round, self.fleet.states, self.workers)
+            with self.phases("evaluation"):
+                self.metrics = self.server.evaluate(self.round, self.fleet.states, self.workers)
             self.metrics |= self.lifespan.metrics(self.round, self.metrics)
             if (privacy := account(self.setup, self.round)) and privacy.epsilon is not None:
                 self.metrics["epsilon"] = privacy.epsilon

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError
-from fedray.runs.files import replacing
+from fedray.runs.files import write_tensors
 
 Packed = dict[str, Array]
 
@@ -47,8 +47,7 @@ def unpack(packed: Packed) -> State:
 
 def save_checkpoint(path: Path, packed: Packed, notes: dict[str, Any]) -> None:
     content = {**packed, "notes": np.frombuffer(json.dumps(notes).encode(), dtype=np.uint8)}
-    with replacing(path) as partial:
-        save_file({**content, "sha256": _digest(content)}, partial)
+    write_tensors(path, {**content, "sha256": _digest(content)})
 
 
 def load_checkpoint(path: Path) -> tuple[Packed, dict[str, Any]]:
@@ -57,9 +56,7 @@ def load_checkpoint(path: Path) -> tuple[Packed, dict[str, Any]]:
         if not np.array_equal(content.pop("sha256"), _digest(content)):
             raise ValueError("its checksum is wrong")
     except (OSError, SafetensorError, KeyError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged: {error}. Delete it and resume again to start from round 1."
-        ) from error
+        raise InputError(f"{path} is damaged: {error}") from error
     return content, json.loads(content.pop("notes").tobytes())
 
 

@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
 
+from fedray.core.arrays import Array
 from fedray.core.errors import InputError
 
 FORMAT = 1
@@ -19,11 +22,13 @@ SCENARIO = "scenario.yaml"
 SUMMARY = "summary.json"
 STUDY = "study.json"
 ROUNDS = "rounds.jsonl"
+TELEMETRY = "telemetry.jsonl"
 UPDATES = "updates.parquet"
 CLIENTS = "clients.parquet"
 DATA = "data.json"
 MODEL = "model.safetensors"
 STATE = "checkpoint/state.safetensors"
+PREVIOUS_STATE = "checkpoint/previous.safetensors"
 JOURNAL = "checkpoint/updates.arrows"
 PRELUDES = "pretrained"
 ERROR = "error.txt"
@@ -49,6 +54,14 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
+def write_tensors(path: Path, tensors: dict[str, Array]) -> None:
+    with replacing(path) as partial:
+        try:
+            save_file(tensors, partial)
+        except SafetensorError as error:
+            raise OSError(f"{path.name}: {error}") from error
+
+
 def write_json(path: Path, value: Any) -> None:
     write_text(path, to_json(value, indent=2) + "\n")
 
@@ -64,6 +77,11 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def read_lines(path: Path) -> list[Any]:
+    # What follows the last newline is nothing, or a line that a kill cut short.
+    return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
 
 
 def read_versioned(path: Path) -> dict[str, Any]:

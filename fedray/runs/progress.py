@@ -17,12 +17,28 @@ class Ending:
 
 
 @dataclass
+class Telemetry:
+    """One line of telemetry.jsonl. Unlike the other logs, it differs from run to run."""
+
+    round: int
+    time: float
+    seconds: dict[str, float]
+    """By phase, since the line before."""
+    passed: dict[str, int]
+    """Updates that each filter let through, likewise."""
+    detection: dict[str, float | None]
+    actors: int
+    actor_restarts: int
+    gpu_bytes: int
+
+
+@dataclass
 class Progress:
     """The rounds that ended since the last report."""
 
     rounds: list[RoundRecord]
     updates: list[UpdateRecord]
-    detection: dict[str, float | None]
+    telemetry: Telemetry
     checkpoint: Packed | None = None
     """The state after the last of these rounds."""
     ending: Ending | None = None

@@ -48,10 +48,7 @@ class Run:
     @cached_property
     def rounds(self) -> pd.DataFrame:
         """A row a round. Metrics are NaN in rounds without an evaluation."""
-        path = self.path / files.ROUNDS
-        # What follows the last newline is nothing, or a line that a kill cut short.
-        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-        return pd.DataFrame(map(json.loads, lines)) if lines else pd.DataFrame({"round": []})
+        return pd.DataFrame(files.read_lines(self.path / files.ROUNDS) or {"round": []})
 
     @cached_property
     def updates(self) -> pd.DataFrame:

@@ -4,14 +4,16 @@ import json
 import os
 import platform
 import shutil
+import sys
 import time
+from dataclasses import asdict
+from functools import cache
 from hashlib import file_digest, sha256
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import save_file
 
 from fedray.config.writing import to_yaml
 from fedray.core.errors import InputError
@@ -23,7 +25,8 @@ from fedray.runs.checkpoint import Packed, load_checkpoint, save_checkpoint
 from fedray.runs.clients import write_clients
 from fedray.runs.progress import Ending, Progress
 
-LOGS = (files.ROUNDS, files.JOURNAL)
+LOGS = (files.ROUNDS, files.JOURNAL, files.TELEMETRY)
+CHECKPOINTS = (files.STATE, files.PREVIOUS_STATE)
 COUNTED = (
     "rounds",
     "shared_rounds",
@@ -71,7 +74,8 @@ class RunWriter:
             "privacy": None,
             "model_sha256": None,
             "updates_per_second": None,
-            "versions": _versions(),
+            "actors": [],
+            "versions": versions(),
         }
         self.timed = {"updates": 0, "seconds": 0.0}
         self.last_report: float | None = None
@@ -83,6 +87,10 @@ class RunWriter:
             copy = self.folder / "plugins" / f"{index}-{Path(plugin.path).name}"
             copy.parent.mkdir(exist_ok=True)
             files.write_text(copy, plugin.source)
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return any((self.folder / name).exists() for name in CHECKPOINTS)
 
     def fork(self, prefix: Path) -> None:
         """Take over the checkpoint, if any, of a run whose rounds so far are this one's too."""
@@ -98,11 +106,10 @@ class RunWriter:
         self.save(packed)
 
     def rewind(self) -> Packed | None:
-        """Cut the logs back to the checkpoint, and return it if there is one."""
+        """Cut the logs back to the newest checkpoint that is whole, and return it if any is."""
         packed, lengths = None, dict.fromkeys(LOGS, 0)
-        if (self.folder / files.STATE).exists():
-            packed, notes = load_checkpoint(self.folder / files.STATE)
-            self._check_unchanged(notes)
+        if found := self._newest_checkpoint():
+            packed, notes = found
             lengths, self.timed = notes["logs"], notes["timed"]
             self.summary |= notes["summary"]
         (self.folder / files.STATE).parent.mkdir(exist_ok=True)
@@ -114,6 +121,22 @@ class RunWriter:
         write_clients(self.folder, self.setup)
         return packed
 
+    def _newest_checkpoint(self) -> tuple[Packed, dict[str, Any]] | None:
+        """A run is a function of its scenario, so going back further costs only time."""
+        for path in filter(Path.exists, (self.folder / name for name in CHECKPOINTS)):
+            try:
+                packed, notes = load_checkpoint(path)
+            except InputError as error:
+                problem = str(error)
+            else:
+                self._check_unchanged(notes)
+                if all(_size(self.folder / log) >= size for log, size in notes["logs"].items()):
+                    return packed, notes
+                problem = f"the logs have lost rows since {path} was written"
+            print(f"warning: {problem}. Its rounds are computed again.", file=sys.stderr)
+            path.unlink()
+        return None
+
     def _check_unchanged(self, notes: dict[str, Any]) -> None:
         if notes["scenario"] != scenario_digest(self.setup.scenario):
             raise InputError(
@@ -122,17 +145,11 @@ class RunWriter:
             )
         if notes["data"] != self.setup.data_fingerprint:
             raise InputError("the data has changed since the run began, or a plugin has.")
-        for name, length in notes["logs"].items():
-            log = self.folder / name
-            if (log.stat().st_size if log.exists() else 0) < length:
-                raise InputError(
-                    f"{log} has lost rows. Delete {self.folder / files.STATE} and resume again "
-                    "to start from round 1."
-                )
 
     def record(self, progress: Progress) -> None:
         lines = "".join(files.to_json(record) + "\n" for record in progress.rounds)
-        contents = (lines.encode(), journal.encode(progress.updates))
+        measured = files.to_json(asdict(progress.telemetry)) + "\n"
+        contents = lines.encode(), journal.encode(progress.updates), measured.encode()
         for name, content in zip(LOGS, contents, strict=True):
             with (self.folder / name).open("ab") as log:
                 log.write(content)
@@ -157,7 +174,7 @@ class RunWriter:
         self.summary["updates"] += len(progress.updates)
         for key in ("bytes_up", "bytes_down"):
             self.summary[key] += sum(record[key] for record in progress.rounds)
-        self.summary["detection"] = progress.detection
+        self.summary["detection"] = progress.telemetry.detection
 
     def save(self, packed: Packed) -> None:
         notes = {
@@ -167,13 +184,14 @@ class RunWriter:
             "timed": self.timed,
             "summary": {key: self.summary[key] for key in COUNTED},
         }
+        if (self.folder / files.STATE).exists():
+            (self.folder / files.STATE).replace(self.folder / files.PREVIOUS_STATE)
         save_checkpoint(self.folder / files.STATE, packed, notes)
         self._write_summary()
 
     def _finish(self, ending: Ending) -> None:
         tensors = {name: np.asarray(array, order="C") for name, array in ending.tensors.items()}
-        with files.replacing(self.folder / files.MODEL) as partial:
-            save_file(tensors, partial)
+        files.write_tensors(self.folder / files.MODEL, tensors)
         for name, content in ending.exports.items():
             (self.folder / name).parent.mkdir(exist_ok=True)
             with files.replacing(self.folder / name) as partial:
@@ -185,7 +203,7 @@ class RunWriter:
             self.summary["privacy"] = privacy._asdict()
         self.close("diverged" if ending.diverged else "finished", ending.diverged)
         if not ending.diverged:
-            for name in (files.STATE, files.JOURNAL):
+            for name in (*CHECKPOINTS, files.JOURNAL):
                 (self.folder / name).unlink(missing_ok=True)
 
     def close(self, status: str, reason: str | None) -> None:
@@ -201,6 +219,11 @@ class RunWriter:
         files.write_json(self.folder / files.SUMMARY, self.summary)
 
 
-def _versions() -> dict[str, str]:
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+@cache
+def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("fedray", "torch", "numpy", "ray")}
     return {**libraries, "python": platform.python_version()}

@@ -11,6 +11,7 @@ import psutil
 
 from fedray import launch
 from fedray.actors import cluster
+from fedray.actors.resources import Lane
 from fedray.core.errors import InputError, RunError
 from fedray.engine.memory import memory_needed
 from fedray.engine.setup import Setup
@@ -63,13 +64,17 @@ class Lanes:
     def _run_alike(self, legs: list[Leg]) -> None:
         cluster.ensure_running()
         scenario, asked = legs[0].setup.scenario, legs[0].actors
-        room = cluster.available().room(scenario.resources)
-        needed = max(memory_needed(leg.setup, asked or 1) for leg in legs)
+        capacity = cluster.available()
+        room = max(capacity.room(scenario.resources), scenario.resources.actors or 1)
+        # Servers run beside the driver; on a cluster the clients' memory is elsewhere.
+        here = (asked or 1) * (len(capacity.nodes) == 1)
+        needed = max(memory_needed(leg.setup, here) for leg in legs)
         count = max(1, min(len(legs), room // (asked or 1), self.free_memory // needed))
         actors = asked or max(1, min(room // count, scenario.protocol.at_once))
+        lane = Lane(actors, count, self.stop)
         with ThreadPoolExecutor(count) as lanes:
             try:
-                running = {lanes.submit(self._play, leg, actors): leg for leg in legs}
+                running = {lanes.submit(self._play, leg, lane): leg for leg in legs}
                 for done in as_completed(running):
                     done.result()
                     self.ended(running[done])
@@ -78,26 +83,20 @@ class Lanes:
                 lanes.shutdown(cancel_futures=True)
                 raise
 
-    def _play(self, leg: Leg, actors: int) -> None:
+    def _play(self, leg: Leg, lane: Lane) -> None:
         with files.locked(leg.folder):
             if has_ended(leg.folder):
                 return
             writer = RunWriter(leg.folder, leg.setup)
-            fresh = not (leg.folder / files.STATE).exists()
+            fresh = not writer.has_checkpoint
             if fresh:
                 writer.create()
             try:
                 writer.setup = after_preludes(leg.setup, self.root)
                 if fresh and leg.parent:
                     writer.fork(leg.parent)
-                launch.play(
-                    writer,
-                    self.exporter,
-                    f"{self.root.name}/{leg.folder.name}",
-                    actors=actors,
-                    pause_after=leg.pause_after,
-                    stop=self.stop,
-                )
+                label = f"{self.root.name}/{leg.folder.name}"
+                launch.play(writer, self.exporter, label, lane=lane, pause_after=leg.pause_after)
             except (InputError, RunError) as error:
                 files.write_text(leg.folder / files.ERROR, f"{error}\n")
                 if writer.summary["status"] != "failed":

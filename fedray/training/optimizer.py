@@ -75,7 +75,10 @@ class StackedOptimizer:
             if settings.momentum:
                 velocity = self.moments["velocity"][index][:count]
                 gradient = velocity.mul_(settings.momentum).add_(gradient)
-            weight.sub_(gradient * settings.rate)
+            if len(self.steps) == 1:
+                weight.sub_(gradient, alpha=settings.rate)
+            else:
+                weight.sub_(gradient * settings.rate)
 
     def _adam_alone(self, index: int, gradient: Tensor, rate: float, root: float) -> None:
         """A client that trains alone has no slot, so it can use the fused operations."""

@@ -1,6 +1,7 @@
 """FedMD: clients keep their own models, and only their logits on public rows travel."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import Any, ClassVar, Literal
@@ -21,6 +22,8 @@ from fedray.engine.population import NONE
 from fedray.engine.server_optimizer import Server
 from fedray.engine.setup import Setup
 from fedray.tasks.task import Metrics
+from fedray.tasks.text.pretrained import Pretrained
+from fedray.tasks.text.task import TextTask
 from fedray.training.paths import choose_path
 
 MOST_CLIENTS_NAMED = 32
@@ -119,6 +122,15 @@ def logit_layout(setup: Setup) -> Layout:
     return Layout({"logits": (len(setup.task.splits["public"]), len(setup.task.classes))})
 
 
+def _with_model_files(
+    setup: Setup, exchange: Logits, unpack: Callable[[], Pretrained], device: str
+) -> LogitClients:
+    """Each client builds a model of its own, perhaps on a node that shares no disk."""
+    assert isinstance(setup.task, TextTask)
+    task = replace(setup.task, pretrained=unpack())
+    return LogitClients(replace(setup, task=task), exchange, device)
+
+
 class LogitServer:
     def __init__(self, setup: Setup, exchange: Logits) -> None:
         self.setup, self.exchange = setup, exchange
@@ -130,6 +142,9 @@ class LogitServer:
         self.result_bytes = 4 * (self.layout.size + 3 * Layout.of(own_model(setup, 0)).size)
 
     def clients(self) -> ClientBuilder:
+        task = self.setup.task
+        if isinstance(task, TextTask) and task.pretrained is not None:
+            return partial(_with_model_files, self.setup, self.exchange, task.pretrained.packed())
         return partial(LogitClients, self.setup, self.exchange)
 
     def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Callable[[], Updates]) -> bool:

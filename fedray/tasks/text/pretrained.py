@@ -1,11 +1,18 @@
 """A pretrained model's files, fetched once and from then on read from their folder."""
 
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
 from hashlib import file_digest, sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+from platformdirs import user_cache_path
+
+from fedray.core.arrays import Array
 from fedray.core.errors import InputError
 
 SMALL_FILES = ["*.json", "*.txt", "*.model"]
@@ -36,6 +43,28 @@ class Pretrained:
 
     def tokenizer(self) -> Any:
         return _tokenizer(self)
+
+    def packed(self) -> Callable[[], "Pretrained"]:
+        """For another node. Where it lacks the folder, the files go into its cache."""
+        patterns = [*SMALL_FILES, "model*.safetensors", "pytorch_model*.bin", "*.py"]
+        paths = sorted(path for pattern in patterns for path in self.folder.glob(pattern))
+        contents = {path.name: np.fromfile(path, dtype=np.uint8) for path in paths}
+        digests = {path.name: _digest(path, path.stat().st_mtime_ns) for path in paths}
+        return partial(self._unpacked, contents, digests)
+
+    def _unpacked(self, contents: dict[str, Array], digests: dict[str, str]) -> "Pretrained":
+        paths = {self.folder / name: digest for name, digest in digests.items()}
+        if all(p.exists() and _digest(p, p.stat().st_mtime_ns) == paths[p] for p in paths):
+            return self
+        folder = user_cache_path("fedray") / "models" / sha256(str(digests).encode()).hexdigest()
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=folder.parent) as scratch:
+                for name, content in contents.items():
+                    content.tofile(Path(scratch, name))
+                with suppress(OSError):  # Another actor may have been faster.
+                    Path(scratch).rename(folder)
+        return replace(self, folder=folder)
 
 
 @lru_cache(maxsize=2)

@@ -1,0 +1,43 @@
+"""What to tell the user when a run has failed."""
+
+import torch
+from ray.exceptions import ObjectStoreFullError, OutOfMemoryError, RayActorError, RayTaskError
+
+from fedray.core.errors import RunError
+
+SMALLER_ROUNDS = "the updates of a round (protocol.per_round, concurrency or buffer)"
+
+
+def _cause(error: BaseException) -> BaseException:
+    while isinstance(error, RayTaskError):
+        error = error.cause
+    return error
+
+
+def reason(error: BaseException) -> str:
+    cause = _cause(error)
+    return f"{type(cause).__name__}: {cause}"
+
+
+def advice(error: BaseException) -> str:
+    """Anything that fedray can't explain, such as a plugin's exception, keeps its traceback."""
+    cause = _cause(error)
+    if isinstance(cause, torch.OutOfMemoryError):
+        return (
+            "an actor ran out of its share of GPU memory. Raise resources.gpus_per_actor, or "
+            "lower train.batch_size in a new run."
+        )
+    host_memory = MemoryError | OutOfMemoryError | ObjectStoreFullError
+    if isinstance(cause, host_memory) or "can't allocate memory" in str(cause):
+        return (
+            "the run is out of memory. Lower resources.actors, or in a new run "
+            f"train.batch_size or {SMALLER_ROUNDS}."
+        )
+    if isinstance(error, RayActorError) and not isinstance(error, RayTaskError):
+        return (
+            "the parameter server died. If the system ended it for want of memory, lower "
+            f"resources.actors, or in a new run {SMALLER_ROUNDS}."
+        )
+    if isinstance(error, OSError) and not isinstance(error, RayTaskError):
+        return f"can't write the run's folder: {error}."
+    return str(cause if isinstance(cause, RunError) else error)

@@ -1,0 +1,29 @@
+# k-FedShield with its trained detector under each attack, and the paper's ablation under PGD.
+# Set FEDRAY_DETECTOR to the file that `fedray detector` makes from k-fedshield-shadow.
+extends: papers/k-fedshield-laptop
+model: {kind: dps, channels: [8, 16, 32, 64]}
+attackers:
+  - clients: {count: 2}
+    schedule: [{attack: {kind: pgd, labels: predicted}}]
+defense: [{kind: k_fedshield, detector: "${FEDRAY_DETECTOR}"}]
+sweep:
+  variants.defense: null
+  variants.attack: null
+  variants.setting:
+    no attack: {attackers: []}
+    fgsm, true labels: {attackers.0.schedule.0.attack: fgsm}
+    fgsm: {attackers.0.schedule.0.attack.kind: fgsm}
+    pgd: {}
+    cw: {attackers.0.schedule.0.attack.kind: cw}
+    image domain: {model.domain: image}
+    first only: {defense.0.features: [first]}
+    second only: {defense.0.features: [second]}
+    no purification: {model.purify: 0}
+    no purification, first only: {model.purify: 0, defense.0.features: [first]}
+    no purification, second only: {model.purify: 0, defense.0.features: [second]}
+    plain mean: {defense.0.aggregation: mean}
+    u-net, level: {model.kind: unet, defense: [{kind: k_fedshield, features: [level], aggregation: mean}]}
+    u-net, level, forged:
+      model.kind: unet
+      defense: [{kind: k_fedshield, features: [level], aggregation: mean}]
+      attackers.0.schedule.0.attack: [{kind: pgd, labels: predicted}, forged_losses]
