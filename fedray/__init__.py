@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Any
 from fedray.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from fedray.api import check, defend, export, load, report, resume, run, sweep, train_detector
+    from fedray.api import (
+        check,
+        defend,
+        export,
+        load,
+        report,
+        resume,
+        run,
+        search,
+        sweep,
+        train_detector,
+    )
 
 __all__ = [
     "InputError",
@@ -17,6 +28,7 @@ __all__ = [
     "report",
     "resume",
     "run",
+    "search",
     "sweep",
     "train_detector",
 ]

@@ -21,6 +21,7 @@ from fedray.runs import files
 from fedray.runs.reader import Run
 from fedray.runs.writer import RunWriter
 from fedray.studies import plan
+from fedray.studies.search.stored import Search
 from fedray.studies.study import Study
 from fedray.studies.sweep import Sweep
 
@@ -79,6 +80,28 @@ def sweep(
     return Study(folder)
 
 
+def search(
+    study: Source,
+    out: Folder | None = None,
+    *,
+    changes: Sequence[str] = (),
+    address: str | None = None,
+    metrics_port: int | None = None,
+    metrics_host: str = LOOPBACK,
+    progress: bool = False,
+) -> Search:
+    """Search as the scenario's `search` says, and measure the winner anew."""
+    from fedray.studies.search import campaign
+
+    cluster.join(address)
+    document, label = read_document(study, changes)
+    problems, name = campaign.pose(document, label, changes), str(document.get("name", "search"))
+    with serving(metrics_port, metrics_host) as exporter, _claimed(out, name) as folder:
+        campaign.store(folder, name, document, problems)
+        campaign.Campaign(folder, exporter, progress).run(name, problems)
+    return Search(folder)
+
+
 @contextmanager
 def _claimed(out: Folder | None, name: str) -> Iterator[Path]:
     folder = launch.new_folder(name) if out is None else Path(out).expanduser()
@@ -107,14 +130,18 @@ def resume(
     metrics_host: str = LOOPBACK,
     progress: bool = False,
 ) -> Run | Study:
-    """Continue a run or a study from its checkpoints. What has ended is left as it is."""
-    stored = load(folder)
-    if isinstance(stored, Run) and stored.complete:
+    """Continue a run, a study or a search from its checkpoints. What has ended stays as it is."""
+    path = Path(folder).expanduser()
+    if not _still_searching(path) and isinstance(stored := load(path), Run) and stored.complete:
         return stored
     cluster.join(address)
-    with serving(metrics_port, metrics_host) as exporter, _working_in(stored.path):
-        stored = load(folder)
-        if isinstance(stored, Study):
+    with serving(metrics_port, metrics_host) as exporter, _working_in(path):
+        if _still_searching(path):
+            from fedray.studies.search import campaign
+
+            begun = files.read_versioned(path / files.SEARCH)
+            campaign.Campaign(path, exporter, progress).run(begun["name"], campaign.restore(begun))
+        elif isinstance(stored := load(path), Study):
             cells = [] if stored.complete else plan.restore(stored.stored)
             Sweep(stored.path, cells, stored.stored["share"], exporter, progress).run()
         elif not stored.complete:
@@ -123,8 +150,14 @@ def resume(
     return load(folder)
 
 
+def _still_searching(path: Path) -> bool:
+    return (path / files.SEARCH).exists() and not (path / files.STUDY).exists()
+
+
 def load(folder: Folder) -> Run | Study:
     path = Path(folder).expanduser()
+    if (path / files.SEARCH).exists():
+        return Search(path)
     return Study(path) if (path / files.STUDY).exists() else Run(path)
 
 
@@ -172,6 +205,11 @@ def check(scenario: Source, *, changes: Sequence[str] = (), address: str | None 
     """Validate a scenario or a study against its data and the machines, and describe the plan."""
     cluster.join(address)
     document, label = read_document(scenario, changes)
+    if document.get("search") is not None:
+        from fedray.studies.search import campaign
+
+        problems = campaign.pose(document, label, changes)
+        return f"{campaign.describe(problems)}\n\n{describe_plan(problems[-1].base)}"
     if document.get("sweep") is None:
         return describe_plan(launch.set_up(document, label))
     cells = plan.plan_study(document, label, changes)

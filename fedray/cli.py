@@ -82,6 +82,20 @@ def sweep(
 
 
 @app.command()
+def search(
+    study: ScenarioName,
+    out: Out = None,
+    changes: Changes = None,
+    address: Address = None,
+    metrics_port: Port = None,
+    metrics_host: Host = LOOPBACK,
+) -> None:
+    """Find the attack that breaks a defense, or the defense that holds best."""
+    live = _live(address, metrics_port, metrics_host)
+    _conclude(fedray.search(study, out, changes=changes or [], **live))
+
+
+@app.command()
 def resume(
     folder: Stored,
     address: Address = None,
@@ -96,8 +110,12 @@ def _conclude(stored: "Run | Study") -> None:
     from fedray.monitor.summary import summarise
     from fedray.runs.reader import Run
     from fedray.studies.overview import summarise_study
+    from fedray.studies.search.stored import Search, summarise_search
 
-    print(summarise(stored) if isinstance(stored, Run) else summarise_study(stored))
+    if isinstance(stored, Search):
+        print(summarise_search(stored))
+    else:
+        print(summarise(stored) if isinstance(stored, Run) else summarise_study(stored))
     if not stored.complete:
         raise fedray.RunError(
             "some cells failed: see their error.txt. `fedray resume` retries them."

@@ -9,7 +9,8 @@ import pytest
 from support import ROOT, command, shared, simulate
 
 import fedray
-from fedray.config.reading import bundled
+from fedray.config.reading import bundled, read_document
+from fedray.policies.loss_detector import Detector
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -54,16 +55,20 @@ def test_links_and_bundled_names_exist(page):
     text = page.read_text()
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    for name in re.findall(r"fedray (?:run|sweep|check) ((?:papers|examples)/[\w-]+)", text):
+    for name in re.findall(r"fedray (?:run|sweep|search|check) ((?:papers|examples)/[\w-]+)", text):
         assert name in bundled()
 
 
 @pytest.mark.parametrize("name", [name for name in bundled() if name != "papers/offsite-kogpt2"])
-def test_bundled_scenarios_pass_check(name):
-    if name not in ("quickstart", "examples/attacks-by-defenses", "examples/three-architectures"):
+def test_bundled_scenarios_pass_check(name, monkeypatch):
+    document, _ = read_document(name)
+    if document["data"]["kind"] != "digits":
         shared("")
+    Path("detector").write_bytes(Detector({}, []).to_bytes())
+    monkeypatch.setenv("FEDRAY_DETECTOR", str(Path("detector").absolute()))
+    one_seed = ["sweep.seed=[0]"] * ("seed" in (document.get("sweep") or {}))
     try:
-        assert "is ready to run" in fedray.check(name, changes=["sweep.seed=[0]"])
+        assert "is ready to run" in fedray.check(name, changes=one_seed)
     except fedray.InputError as error:
         if "can't be had from the hub" not in str(error):
             raise

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from fedray.config.reading import bundled
+from fedray.config.search import SearchSettings
 from fedray.config.writing import plain
 from fedray.core.errors import InputError, suggest
 from fedray.core.kinds import FAMILIES
@@ -89,6 +90,9 @@ def json_schema() -> dict[str, Any]:
         "additionalProperties": {"type": ["array", "object", "null"]},
         "description": "Dotted keys, each with a list of values or a block of named ones.",
     }
+    search = SearchSettings.model_json_schema()
+    schema["$defs"] |= search.pop("$defs")
+    schema["properties"]["search"] = {"anyOf": [search, {"type": "null"}]}
     del schema["required"]
     schema["anyOf"] = [{"required": ["data"]}, {"required": ["extends"]}]
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema}

@@ -50,8 +50,9 @@ def _kind_block(kind: str, origin: str) -> Block:
 
 def set_key(document: Block, dotted: str, value: Any, origin: str) -> None:
     """A list's item is named by its position from 0, its `name` or its `kind`."""
-    # An axis of a sweep is one key with dots in it.
-    *parents, last = parts = dotted.split(".", 1 if dotted.startswith("sweep.") else -1)
+    # An axis of a sweep, or a range of a search, is one key with dots in it.
+    cuts = 1 if dotted.startswith("sweep.") else 2 if dotted.startswith("search.space.") else -1
+    *parents, last = parts = dotted.split(".", cuts)
     if not all(parts):
         raise InputError(f"{origin}: {dotted!r} is no key, such as train.lr.")
     node: Any = document

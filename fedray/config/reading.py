@@ -153,6 +153,8 @@ class _Converter:
         if depth > MAX_DEPTH or next(self.values) > MAX_VALUES:
             problem = TOO_DEEP if depth > MAX_DEPTH else TOO_LARGE
             raise InputError(f"{self.name or 'the scenario'}: {problem}")
+        if isinstance(value, Mapping) and value.keys() == {"$text", "$folder"}:
+            return _Converter(self.name, Path(str(value["$folder"])))._scalar(value["$text"])
         if isinstance(value, Mapping):
             block = Block()
             for key, item in value.items():

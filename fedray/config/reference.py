@@ -1,14 +1,17 @@
 """Prints docs/reference.md from the classes themselves: `make reference`."""
 
 from fedray.config.catalog import Item, describe, items, topics
+from fedray.config.search import Bounds, Range, SearchSettings
 from fedray.core.settings import Settings
 from fedray.engine import groups, scenario
+from fedray.engine.pretraining import Surrogate, WarmStart
 from fedray.engine.server_optimizer import Server
 from fedray.policies.schedule import Condition, Entry
 from fedray.training.settings import Train
 
 BLOCKS: dict[str, type[Settings]] = {
     "The top level": scenario.Scenario,
+    "warm_start": WarmStart,
     "clients": groups.Clients,
     "clients.groups": groups.ClientGroup,
     "A group's clients": groups.Members,
@@ -17,9 +20,13 @@ BLOCKS: dict[str, type[Settings]] = {
     "attackers": groups.AttackerGroup,
     "A schedule's entry": Entry,
     "start_when, stop_when": Condition,
+    "surrogate": Surrogate,
     "evaluate": scenario.Evaluate,
     "checkpoint": scenario.Checkpoint,
     "resources": scenario.Resources,
+    "search": SearchSettings,
+    "A range in search.space": Range,
+    "A bound in search.constraints": Bounds,
 }
 OPENING = """# Reference
 

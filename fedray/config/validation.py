@@ -8,6 +8,8 @@ from fedray.core.plugins import Plugin, activate
 from fedray.core.settings import resolve_path
 from fedray.engine.scenario import Scenario
 
+STUDY_KEYS = ("search", "sweep")
+
 
 def use_plugins(paths: Sequence[object]) -> tuple[Plugin, ...]:
     plugins = []
@@ -19,11 +21,11 @@ def use_plugins(paths: Sequence[object]) -> tuple[Plugin, ...]:
 
 
 def validate(document: Block) -> tuple[Scenario, tuple[Plugin, ...]]:
-    if document.get("sweep") is not None:
-        message = "this is a study: use `fedray sweep`, or --set sweep=null for a single run."
-        raise InputError(message, ("sweep",))
+    for key in STUDY_KEYS:
+        if document.get(key) is not None:
+            raise InputError(f"this is a study: use `fedray {key}`, or --set {key}=null.", (key,))
     if not isinstance(paths := document.get("plugins", []), list):
         raise InputError("should be a list of Python files.", ("plugins",))
     plugins = use_plugins(paths)
-    content = {key: value for key, value in document.items() if key != "sweep"}
+    content = {key: value for key, value in document.items() if key not in STUDY_KEYS}
     return Scenario.model_validate(content), plugins

@@ -6,6 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
+from fedray.core.settings import WrittenText
+
 
 def plain(value: Any) -> Any:
     """Built-in types only."""
@@ -16,6 +18,17 @@ def plain(value: Any) -> Any:
     if isinstance(value, list):
         return [plain(item) for item in value]
     return "".join(value) if isinstance(value, str) else value
+
+
+def with_folders(document: Any) -> Any:
+    """For storing a document unvalidated: each text keeps the folder that a path would start at."""
+    if isinstance(document, dict):
+        return {key: with_folders(item) for key, item in document.items()}
+    if isinstance(document, list):
+        return list(map(with_folders, document))
+    if isinstance(document, WrittenText):
+        return {"$text": plain(document), "$folder": str(document.folder)}
+    return document
 
 
 def to_yaml(value: Any) -> str:

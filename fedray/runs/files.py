@@ -21,6 +21,7 @@ COMPLETE = ("finished", "diverged")
 SCENARIO = "scenario.yaml"
 SUMMARY = "summary.json"
 STUDY = "study.json"
+SEARCH = "search.json"
 ROUNDS = "rounds.jsonl"
 TELEMETRY = "telemetry.jsonl"
 UPDATES = "updates.parquet"
@@ -104,7 +105,7 @@ def check_unused(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Choose a folder for the output.")
     names = {path.name for path in folder.iterdir()} - {LOCK} if folder.exists() else set()
-    if names & {SUMMARY, SCENARIO, STUDY}:
+    if names & {SUMMARY, SCENARIO, STUDY, SEARCH}:
         raise InputError(
             f"{folder} already holds a run or a study. Choose another output folder, or continue "
             "with `fedray resume`."

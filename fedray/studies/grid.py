@@ -80,19 +80,19 @@ def _options(key: str, values: Any) -> list[Option]:
             changes = [Change(inner, value[inner], value.origins[inner]) for inner in value]
         else:
             raise InputError("a variant is a block of keys, as in {train.lr: 0.1}.", (place,))
-        label = place if isinstance(values, Block) else _label(plain(value))
+        label = place if isinstance(values, Block) else label_of(plain(value))
         if label in options:
             raise InputError(f"{label} is listed twice.", (place,))
         options[label] = Option(label, changes)
     return list(options.values())
 
 
-def _label(value: Any) -> Label:
+def label_of(value: Any) -> Label:
     if isinstance(value, list):
         joint = " + " if any(isinstance(item, dict | str) for item in value) else ", "
-        return joint.join(str(_label(item)) for item in value) or "none"
+        return joint.join(str(label_of(item)) for item in value) or "none"
     if isinstance(value, dict):
-        rest = ", ".join(f"{key}={_label(item)}" for key, item in value.items() if key != "kind")
+        rest = ", ".join(f"{key}={label_of(item)}" for key, item in value.items() if key != "kind")
         kind = str(value.get("kind", ""))
         return f"{kind}({rest})" if kind and rest else kind or rest or "default"
     return "none" if value is None else value

@@ -44,7 +44,7 @@ class TaskCache:
 def plan_study(document: Block, source: str, changes: Sequence[str]) -> list[Cell]:
     grid, load, cells = expand(document, source, changes), TaskCache(), []
     for index, (labels, cell) in enumerate(grid):
-        with _in_cell(labels):
+        with in_cell(labels):
             setup = launch.set_up(cell, source, load, side_by_side=len(grid))
         folder = (
             f"{index:0{len(str(len(grid) - 1))}}-{launch.slug('_'.join(map(str, labels.values())))}"
@@ -55,10 +55,12 @@ def plan_study(document: Block, source: str, changes: Sequence[str]) -> list[Cel
 
 
 @contextmanager
-def _in_cell(labels: dict[str, Label]) -> Iterator[None]:
+def in_cell(labels: dict[str, Label]) -> Iterator[None]:
     try:
         yield
     except InputError as error:
+        if not labels:
+            raise
         raise InputError(f"{error}\n(in the cell {caption(labels)})") from None
 
 
@@ -89,7 +91,7 @@ def store(folder: Path, name: str, cells: list[Cell], share: bool) -> None:
 def restore(stored: dict[str, Any]) -> list[Cell]:
     load, cells = TaskCache(), []
     for cell in stored["cells"]:
-        with _in_cell(cell["labels"]):
+        with in_cell(cell["labels"]):
             setup = launch.set_up_again(as_document(cell["scenario"]), "", load)
             if setup.data_fingerprint != cell["data"]:
                 raise InputError("the data has changed since the study began, or a plugin has.")
