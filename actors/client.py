@@ -1,23 +1,38 @@
 """The client actor: any simulated client's job, on its share of a device."""
 
 import os
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import ray
 import torch
 
+from fedray.actors.landing import Address
+from fedray.actors.line import Handle, Line
 from fedray.actors.parcel import Parcel
 from fedray.actors.process import describe_process, tune_process
 from fedray.core.arrays import Array
-from fedray.engine.jobs import ClientSide, Order, Result
+from fedray.engine.jobs import ClientSide, Order
+
+
+class Call(NamedTuple):
+    run: str
+    orders: list[tuple[Any, ...]]
+    keep: list[int]
+    """The versions that it holds and will need again."""
+    inline: dict[int, Array]
+    stored: list[int]
+    """The numbers of the versions that come through the store, as further arguments."""
+    landing: Address | None
+    slots: list[int]
 
 
 class Reply(NamedTuple):
-    uploads: Array
-    """One matrix, which the caller owns and which so outlives the actor."""
-    rest: list[tuple[Any, ...]]
+    uploads: Array | None
+    """None if they lie in the landing. The caller owns them, so they outlive the actor."""
+    losses: list[float]
+    extras: dict[int, tuple[Any, Any]]
+    """States and reports, by place."""
     gpu_bytes: int
 
 
@@ -30,41 +45,59 @@ class ClientActor:
             torch.use_deterministic_algorithms(True)
             # To Ray a fraction is only bookkeeping.
             torch.cuda.set_per_process_memory_fraction(float(gpu_share))
-        self.loaded: tuple[str, ClientSide] | None = None
+        self._forget()
 
     def describe(self) -> dict[str, Any]:
         device = torch.cuda.get_device_name() if self.device == "cuda" else "cpu"
         return describe_process() | {"gpus": list(map(str, ray.get_gpu_ids())), "device": device}
 
-    def load(self, builder: Parcel) -> ClientSide:
-        """Each call names its run, so a restarted actor needs no telling."""
-        if self.loaded is None or self.loaded[0] != builder.reference.hex():
-            self.loaded = None
-            self.loaded = builder.reference.hex(), builder.open()(self.device)
-        return self.loaded[1]
+    def _forget(self) -> None:
+        self.run: str | None = None
+        self.side: ClientSide | None = None
+        self.versions: dict[int, Array] = {}
+        self.line: Line | None = None
+        self.landing: dict[Address, Array] = {}
 
-    def warm_up(self, builder: Parcel) -> None:
-        self.load(builder)
+    def load(self, builder: Parcel, node: str, handles: tuple[Handle, Handle] | None) -> bool:
+        """Returns whether it is near enough to the server to open its files."""
+        self._forget()
+        self.side, self.run = builder.open()(self.device), builder.reference.hex()
+        if handles and node == ray.get_runtime_context().get_node_id():
+            self.line = Line.reach(*handles)
+        return self.line is not None
 
-    def work(
-        self,
-        builder: Parcel,
-        orders: Sequence[tuple[Any, ...]],
-        numbers: Sequence[int],
-        *versions: Array,
-    ) -> Reply:
-        results = self.load(builder).work(
-            [Order(*order) for order in orders], dict(zip(numbers, versions, strict=True))
-        )
-        rest = [(result.loss, result.state, result.report) for result in results]
+    def serve(self) -> None:
+        if (line := self.line) is not None:
+            try:
+                while call := line.receive():
+                    line.send(self.work(call))
+            finally:
+                line.close()
+
+    def work(self, call: Call, *stored: Array) -> Reply | None:
+        """None if it has been restarted since it was loaded."""
+        if self.side is None or call.run != self.run:
+            return None
+        kept = {number: self.versions[number] for number in call.keep}
+        self.versions = kept | call.inline | dict(zip(call.stored, stored, strict=True))
+        shared, slots, out = self._shared(call.landing), call.slots, None
+        if shared is not None and slots[-1] - slots[0] + 1 == len(slots):
+            out = shared[slots[0] : slots[-1] + 1]
+        results = self.side.work(list(map(Order._make, call.orders)), self.versions, out)
+
+        uploads = np.stack([result.upload for result in results]) if shared is None else None
+        if shared is not None and not np.may_share_memory(shared, results[0].upload):
+            for slot, result in zip(slots, results, strict=True):
+                shared[slot] = result.upload
+        extras = {
+            place: (result.state, result.report)
+            for place, result in enumerate(results)
+            if result.state is not None or result.report is not None
+        }
         held = torch.cuda.memory_reserved() if self.device == "cuda" else 0
-        return Reply(_matrix(results), rest, held)
+        return Reply(uploads, [result.loss for result in results], extras, held)
 
-
-def _matrix(results: list[Result]) -> Array:
-    """Uploads that were trained together already are the rows of one matrix, in order."""
-    whole = results[0].upload.base
-    together = all(result.upload.base is whole for result in results)
-    if isinstance(whole, np.ndarray) and together and whole.shape[:-1] == (len(results),):
-        return whole
-    return np.stack([result.upload for result in results])
+    def _shared(self, address: Address | None) -> Array | None:
+        if address is not None and address not in self.landing:
+            self.landing = {address: address.open()}
+        return None if address is None else self.landing[address]

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from fedray.actors.resources import Capacity, Machine
-from fedray.core.errors import InputError
+from fedray.core.errors import InputError, RunError
 
 # Ray reads these when it is imported, and its processes inherit them.
 QUIET = {
@@ -146,6 +146,8 @@ def ensure_running(machine: Machine | None = None) -> None:
             log_to_driver=False,
             _temp_dir=scratch,
         )
+    except Exception as error:
+        raise RunError(f"Ray did not start: {error}") from error
     finally:
         _clean_up_at_exit(scratch)
 

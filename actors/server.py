@@ -7,6 +7,8 @@ from typing import Any
 from fedray.actors.parcel import Parcel
 from fedray.actors.pool import Pool
 from fedray.actors.process import describe_process, tune_process
+from fedray.actors.resources import Machine
+from fedray.core.blocks import use_helpers
 from fedray.engine.simulation import Simulation
 from fedray.runs.checkpoint import Packed, pack, unpack
 from fedray.runs.progress import Ending, Progress, Telemetry
@@ -24,18 +26,24 @@ class ParameterServer:
         return describe_process()
 
     def begin(self, parcel: Parcel, clients: Sequence[Any], checkpoint: Packed | None) -> None:
-        self.pool = Pool(clients, parcel.plugins)
-        simulation = Simulation(parcel.open(), self.pool)
+        setup = parcel.open()
+        use_helpers(min(len(clients), Machine.here().cores))
+        self.pool = Pool(clients, parcel.plugins, setup.outline.upload_size)
+        simulation = Simulation(setup, self.pool)
         if checkpoint is not None:
             simulation.restore(unpack(checkpoint))
         self.simulation, self.first_round = simulation, simulation.round + 1
         self.saved_at = time.monotonic()
 
     def advance(self, pause_after: int | None) -> Progress | None:
-        """Play rounds for a moment. Real time decides only when they are reported."""
+        """Play rounds for a moment. Real time decides only when they are reported.
+
+        The call that is still queued when the run ends or pauses frees the client actors.
+        """
         # Put back only at the end, so that the queued call can't go on from half a round.
         simulation, self.simulation = self.simulation, None
         if simulation is None or simulation.round == pause_after:
+            self.pool.close()
             return None
         simulation.phases.restart()
         rounds, updates, checkpoint, ending = [], [], None, None
@@ -52,7 +60,7 @@ class ParameterServer:
                     checkpoint, self.saved_at = pack(simulation.snapshot()), time.monotonic()
             elif simulation.round == self.first_round or time.monotonic() > report_at:
                 break
-        self.simulation = None if ending or simulation.round == pause_after else simulation
+        self.simulation = None if ending else simulation
         return Progress(rounds, updates, self._telemetry(simulation), checkpoint, ending)
 
     def _telemetry(self, simulation: Simulation) -> Telemetry:
@@ -66,7 +74,7 @@ class ParameterServer:
             detection=simulation.detection.rates(),
             actors=len(self.pool.present),
             actor_restarts=losses,
-            gpu_bytes=sum(self.pool.gpu_bytes.values()),
+            gpu_bytes=sum(member.gpu_bytes for member in self.pool.present),
         )
 
     def _checkpoint_due(self, simulation: Simulation) -> bool:

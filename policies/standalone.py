@@ -29,8 +29,11 @@ class Defended:
 
 
 def _finite(rows: Tensor) -> Tensor:
-    """By the extremes, as `isfinite` would need a second matrix."""
-    return rows.amin(dim=1).isfinite() & rows.amax(dim=1).isfinite()
+    """A finite sum settles it, and `isfinite` on all rows would need a second matrix."""
+    finite = rows.sum(dim=1).isfinite()
+    for index in (~finite).nonzero().flatten().tolist():
+        finite[index] = rows[index].isfinite().all()
+    return finite
 
 
 def defend_rows(

@@ -55,7 +55,7 @@ class LocalWorkers:
         self.actors = self.width = actors
         self.log = []
 
-    def load(self, build):
+    def load(self, build, largest_message):
         self.sides = [build("cpu") for _ in range(self.actors)]
 
     def work(self, orders, versions):

@@ -216,7 +216,7 @@ def test_what_cannot_work_is_refused(zoo):
     Path("pickled/pytorch_model.bin").touch()
     for scenario, says in [
         (tiny(exchange="lora"), "needs `model: {kind: hf}`"),
-        (tiny(model="hf"), "reads sentences"),
+        (tiny(model="hf"), "this model needs"),
         (text_scenario(zoo) | {"model": "mlp"}, "need a language model"),
         (text_scenario(zoo, model={"max_length": 99}), "at most 32 tokens"),
         (text_scenario(zoo, model={"name": "pickled"}), "no safetensors"),

@@ -171,7 +171,7 @@ def test_one_slot_each_counts_clients_and_a_flood_cannot_hang_it():
 def test_lifespan_by_hand():
     lifespan = Lifespan(last_attacked=2)
     found = [
-        lifespan.metrics(r, {"backdoor_accuracy": a})
+        lifespan.metrics(r, {"backdoor_accuracy": a, "accuracy": 1})
         for r, a in enumerate([0.1, 0.9, 0.4, 0.6, 0.2], 1)
     ]
     assert [tuple(metrics.values()) for metrics in found[2:]] == [(0, 0), (2, 1), (2, 0)]

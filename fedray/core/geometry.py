@@ -9,28 +9,39 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedray.core.blocks import over_blocks
+
 BLOCK = 16_384
 
 
 def norms(rows: Tensor) -> Tensor:
     """Float64 norms. Float32 rows get a finite norm exactly if all their values are finite."""
-    parts = [torch.linalg.vector_norm(block, dim=1) for block in rows.split(BLOCK, dim=1)]
-    result: Tensor = torch.linalg.vector_norm(torch.stack(parts, dim=1).double(), dim=1)
-    # Float32 squares overflow above 1e19 and vanish below 1e-19.
-    for index in (~((result > 1e-12) & (result < 1e18))).nonzero().flatten().tolist():
-        result[index] = torch.linalg.vector_norm(rows[index].double())
+    result: Tensor
+    if rows.shape[1] <= BLOCK:
+        result = torch.linalg.vector_norm(rows, dim=1).double()
+    else:
+        parts = over_blocks(lambda own: rows[:, own].norm(dim=1), rows.shape[1], BLOCK)
+        result = torch.linalg.vector_norm(torch.stack(parts, dim=1).double(), dim=1)
+    for index, norm in enumerate(result.tolist()):
+        # Float32 squares overflow above 1e19 and vanish below 1e-19.
+        if not 1e-12 < norm < 1e18:
+            result[index] = torch.linalg.vector_norm(rows[index].double())
     return result
 
 
 def gram(rows: Tensor, offset: Tensor | None = None) -> Tensor:
     """Every pair's inner product, of row + offset, in float64 and exactly symmetric."""
-    products = rows.new_zeros((len(rows), len(rows)), dtype=torch.float64)
-    for start in range(0, rows.shape[1], BLOCK):
-        wide = rows[:, start : start + BLOCK].double()
-        if offset is not None:
-            wide = wide + offset[start : start + BLOCK]
-        products.addmm_(wide, wide.T)
-    return products.triu() + products.triu(1).T
+    values, shift = rows.numpy(force=True), None if offset is None else offset.numpy(force=True)
+    products = np.zeros((len(rows), len(rows)))
+    with np.errstate(all="ignore"):
+        for start in range(0, rows.shape[1], BLOCK // 4):
+            own = slice(start, start + BLOCK // 4)
+            wide = values[:, own].astype(np.float64)
+            if shift is not None:
+                wide += shift[own]
+            # NumPy sees that this is symmetric, and computes half of it.
+            products += wide @ wide.T
+    return torch.from_numpy(products).to(rows.device)
 
 
 def squared_distances(rows: Tensor) -> Tensor:
@@ -48,8 +59,10 @@ def cosines(rows: Tensor, offset: Tensor | None = None) -> Tensor:
 
 
 def clip(rows: Tensor, bound: float) -> Tensor:
-    """Each row times min(1, bound / its norm); a zero row stays zero."""
+    """Each row times min(1, bound / its norm). If none is too long, `rows` itself."""
     lengths = norms(rows)
+    if not (lengths > bound).any():
+        return rows
     factors = torch.where(lengths > bound, bound / lengths, 1.0)
     return rows * factors.to(rows.dtype)[:, None]
 
@@ -64,26 +77,36 @@ def combine(rows: Tensor, factors: Tensor) -> Tensor:
     """The sum of factor x row. A row whose factor is 0 is not read, so it need not be finite."""
     used = [(index, factor) for index, factor in enumerate(factors.tolist()) if factor]
     total = rows.new_zeros(rows.shape[1])
-    for part, block in zip(total.split(8 * BLOCK), rows.split(8 * BLOCK, dim=1), strict=True):
+
+    def add_up(own: slice) -> None:
+        part, block = total[own], rows[:, own]
         for index, factor in used:
             part.add_(block[index], alpha=factor)
+
+    over_blocks(add_up, len(total), 8 * BLOCK)
     return total
 
 
 def by_rank(rows: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
     """`reduce` gets [coordinates, rows] blocks with each coordinate's values in rising order."""
-    results = []
-    for block in rows.split(BLOCK // 4, dim=1):
+
+    def ranked(own: slice) -> Tensor:
         # NumPy's vectorised sort is several times faster than torch's on a CPU.
-        values = np.array(block.cpu().numpy().T, order="C")
+        values = np.array(rows[:, own].cpu().numpy().T, order="C")
         values.sort(axis=1)
-        results.append(reduce(torch.from_numpy(values)))
-    return torch.cat(results).to(rows)
+        return reduce(torch.from_numpy(values)).to(rows)
+
+    return torch.cat(over_blocks(ranked, rows.shape[1], BLOCK // 4))
 
 
 def trimmed_mean(rows: Tensor, trim: int) -> Tensor:
     kept = len(rows) - 2 * trim
-    return by_rank(rows, lambda ranked: ranked[:, trim : trim + kept].double().mean(dim=1))
+
+    def middle_mean(ranked: Tensor) -> Tensor:
+        sums = np.einsum("ij->i", ranked.numpy()[:, trim : trim + kept], dtype=np.float64)
+        return torch.from_numpy(sums / kept)
+
+    return by_rank(rows, middle_mean)
 
 
 def median(rows: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ class _Hashed(ISeedSequence):
         self.digest = blake2b(name.encode()).digest()
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
-        return np.frombuffer(self.digest, dtype=dtype, count=n_words)
+        return np.frombuffer(self.digest, dtype, n_words)
 
 
 def stream(seed: int, purpose: str, *ids: int | str) -> np.random.Generator:

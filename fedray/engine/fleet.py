@@ -82,6 +82,7 @@ class Fleet:
         ]
         room = max(self.workers.width, COMPUTE_AHEAD_BYTES // self.result_bytes)
         jobs = sorted(waiting)[: max(1, room - len(self.computed))]
+        sizes = self.dispatcher.setup.population.sizes[[job.client for job in jobs]].tolist()
         orders = [
             Order(
                 job.client,
@@ -91,8 +92,9 @@ class Fleet:
                 self.states.get(job.client),
                 job.progress,
                 self.delivered.get(job.client),
+                rows,
             )
-            for job in jobs
+            for job, rows in zip(jobs, sizes, strict=True)
         ]
         with self.phases("clients"):
             results = self.workers.work(orders, self.versions)

@@ -41,6 +41,8 @@ class Order(NamedTuple):
     state: State | None
     progress: float = 0.0
     feedback: State | None = None
+    rows: int = 1
+    """How many the client holds, for sharing out the work."""
 
 
 @dataclass(slots=True)
@@ -68,6 +70,8 @@ def in_groups(
     groups = defaultdict(list)
     for place, order in enumerate(orders):
         groups[key(order)].append(place)
+    if len(groups) == 1:
+        return work(list(orders))
     results: dict[int, Result] = {}
     for places in groups.values():
         results.update(zip(places, work([orders[place] for place in places]), strict=True))
@@ -77,7 +81,11 @@ def in_groups(
 class ClientSide(Protocol):
     """The client half of an exchange. It keeps nothing from one call to the next."""
 
-    def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]: ...
+    def work(
+        self, orders: Sequence[Order], versions: Mapping[int, Array], out: Array | None = None
+    ) -> list[Result]:
+        """It may write the uploads into the rows of `out`: all of them, or none."""
+        ...
 
 
 ClientBuilder = Callable[[str], ClientSide]
@@ -90,8 +98,13 @@ class Workers(Protocol):
     width: int
     """How many work side by side."""
 
-    def load(self, build: ClientBuilder) -> None: ...
+    def load(self, build: ClientBuilder, largest_message: int) -> None:
+        """`largest_message` is about the bytes of one job's download or result."""
+        ...
 
     def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:
-        """`versions` holds every version that is still needed, by these orders or later ones."""
+        """`versions` holds every version that is still needed, by these orders or later ones.
+
+        An upload is valid for as long as that very array is held; a view of it is not enough.
+        """
         ...

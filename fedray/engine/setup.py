@@ -74,6 +74,8 @@ class Setup:
         return self.scenario.clients.latency, float(usual)
 
     def _groups(self, client: int, attacked: bool) -> list[AttackerGroup | ClientGroup]:
+        if not attacked and not self.scenario.clients.groups:
+            return []
         groups = (self.gang_of(client) if attacked else None, self.group_of(client))
         return [group for group in groups if group is not None]
 

@@ -31,7 +31,9 @@ class Simulation:
     def __init__(self, setup: Setup, workers: Workers) -> None:
         self.setup, self.scenario, self.workers = setup, setup.scenario, workers
         self.server = self.scenario.exchange.server(setup)
-        workers.load(self.server.clients())
+        workers.load(
+            self.server.clients(), max(self.server.result_bytes, self.server.version.nbytes)
+        )
         self.phases = Phases()
         self.passed: dict[str, int] = {}
         """Updates that each filter has let through since someone last emptied this."""
@@ -94,7 +96,9 @@ class Simulation:
                 uploads[place] = torch.from_numpy(one.upload)
         rows, statistics = uploads[:, : layout.size], uploads[:, layout.size :]
         norms = geometry.norms(rows)
-        finite = norms.isfinite() & statistics.isfinite().all(dim=1)
+        finite = torch.from_numpy(np.isfinite(norms.numpy()))
+        if layout.statistics:
+            finite &= statistics.isfinite().all(dim=1)
         shared = self.scenario.exchange.shares_model
         model = torch.from_numpy(self.server.version[: layout.size]) if shared else None
         if model is not None and self.scenario.protocol.mixes_models:
@@ -153,12 +157,12 @@ class Simulation:
     def _update_records(
         self, arrivals: Sequence[Arrival], sent: list[Sent], norms: list[float], verdict: Verdict
     ) -> list[UpdateRecord]:
-        records = []
+        records, any_judge = [], verdict.judged
         for arrival, one, norm, stage in zip(
             arrivals, sent, norms, verdict.rejected_by, strict=True
         ):
             job = arrival.job
-            accepted = stage is None if verdict.judged or stage == NON_FINITE else None
+            accepted = stage is None if any_judge or stage == NON_FINITE else None
             staleness = self.round - job.dispatched_round
             times = job.dispatched_round, job.dispatched_at, job.arrives_at, staleness
             upload = norm, arrival.loss, one.attack, one.fell_back

@@ -5,6 +5,9 @@ import weakref
 import numpy as np
 
 from fedray.core.arrays import Array
+from fedray.core.blocks import over_blocks
+
+BLOCK = 2**19
 
 
 class Tray:
@@ -28,7 +31,10 @@ class Tray:
             self.memory = np.concatenate([self.matrix, np.empty_like(self.matrix)])
             self.matrix = self._lend()
         row: Array = self.matrix[self.count]
-        row[:] = upload
+        if len(row) <= BLOCK:
+            row[:] = upload
+        else:
+            over_blocks(lambda own: np.copyto(row[own], upload[own]), len(row), BLOCK)
         self.count += 1
         return row
 

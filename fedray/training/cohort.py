@@ -5,7 +5,7 @@ A lesson's bits may depend on the shape of the stack, but on nothing in the othe
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import pairwise
 from math import prod
 
 import numpy as np
@@ -16,9 +16,9 @@ from fedray.core.arrays import Array
 from fedray.core.layout import Layout
 from fedray.tasks.task import Task
 from fedray.training.dense import DenseStack, is_dense
-from fedray.training.lessons import Course, Lesson, Loss, Trained
+from fedray.training.lessons import Course, Lesson, Trained
 from fedray.training.optimizer import StackedOptimizer
-from fedray.training.stacking import StackedModel
+from fedray.training.stacking import Objective, StackedModel
 
 FIXED_WIDTH = 8
 # A stack of one takes other kernels, with other rounding.
@@ -42,29 +42,44 @@ class Cohorts:
         widest = max(4, min(WIDEST, STACKED_WEIGHTS // self.layout.size))
         self.width = widest if self.elastic else FIXED_WIDTH
 
-    def train(self, lessons: Sequence[Lesson], course: Course) -> Trained:
-        count = len(lessons)
-        trained = Trained.blank(count, self.layout.size)
-        longest_first = sorted(range(count), key=lambda place: -lessons[place].steps(course))
-        for first in range(0, count, self.width):
+    def train(
+        self,
+        lessons: Sequence[Lesson],
+        course: Course,
+        out: Array | None = None,
+        changes: bool = False,
+    ) -> Trained:
+        trained = Trained.blank(len(lessons), self.layout.size, out)
+        steps = [lesson.steps(course) for lesson in lessons]
+        longest_first = sorted(range(len(lessons)), key=lambda place: -steps[place])
+        for first in range(0, len(lessons), self.width):
             places = longest_first[first : first + self.width]
-            self._train_stack([lessons[place] for place in places], places, course, trained)
+            stack = [lessons[place] for place in places]
+            self._train_stack(stack, [steps[place] for place in places], places, course, trained)
+            with np.errstate(all="ignore"):
+                for place in places if changes else ():
+                    row = trained.weights[place]
+                    row -= lessons[place].weights
         return trained
 
     def _train_stack(
-        self, lessons: list[Lesson], places: list[int], course: Course, trained: Trained
+        self,
+        lessons: list[Lesson],
+        steps: list[int],
+        places: list[int],
+        course: Course,
+        trained: Trained,
     ) -> None:
-        active = len(lessons)
+        active, settings = len(lessons), course.settings
         narrowest = NARROWEST if self.elastic else self.width
-        dummy = replace(lessons[0], rows=lessons[0].rows[:0], optimizer=None, poison=None)
-        lessons = lessons + [dummy] * (narrowest - active)
-        steps = [lesson.steps(course) for lesson in lessons]
-        rows, shares = self._plan(lessons, course)
-        weights = self._stack(lessons)
+        if active < narrowest:
+            dummy = replace(lessons[0], rows=lessons[0].rows[:0], optimizer=None, poison=None)
+            lessons = lessons + [dummy] * (narrowest - active)
+        rows, shares = self._plan(lessons, steps, course)
+        weights, width = self._stack(lessons), len(lessons)
         states = [lesson.optimizer for lesson in lessons]
-        optimizer = StackedOptimizer(course.settings, self.layout, weights, states)
-        totals, curves = np.zeros(len(lessons)), np.zeros((len(lessons), steps[0]), np.float32)
-        width = len(lessons)
+        optimizer = StackedOptimizer(settings, self.layout, weights, states)
+        curves = np.zeros((width, steps[0]), dtype=np.float32)
 
         for step in range(steps[0]):
             if width > max(active, narrowest):
@@ -73,32 +88,33 @@ class Cohorts:
             share = shares[step, :width]
             inputs, labels = self._batch(lessons[:active], course, rows[step, :width], share)
             masks = self._masks(lessons[:active], width, course.batch_size)
-            objective = partial(_shares_of_loss, course.loss, labels, share)
-            if isinstance(self.model, DenseStack) and course.settings.plain_sgd:
-                rate = course.settings.rate
-                losses, _ = self.model.backward(weights, inputs, masks, objective, rate)
+            objective = Objective(course.loss, labels, share)
+            if isinstance(self.model, DenseStack) and settings.plain_sgd:
+                losses, _ = self.model.backward(weights, inputs, masks, objective, settings.rate)
             else:
                 losses, gradients = self.model.backward(weights, inputs, masks, objective)
                 optimizer.step(gradients)
             curves[:width, step] = losses.cpu().numpy().sum(axis=1)
-            totals[:width] += curves[:width, step]
 
             # A lesson leaves with its last step; what its slot does afterwards is never read.
-            done = [slot for slot in range(active) if steps[slot] == step + 1]
-            if done:
-                active = done[0]
-                self._unstack(weights, done, [places[slot] for slot in done], trained.weights)
-                for slot in done:
-                    trained.losses[places[slot]] = float(totals[slot]) / steps[slot]
+            if steps[active - 1] == step + 1:
+                done = slice(steps.index(step + 1), active)
+                self._unstack(weights, done, places[done], trained.weights)
+                totals = curves[done, : step + 1].cumsum(axis=1, dtype=np.float64)[:, -1].tolist()
+                for slot, total in enumerate(totals, start=done.start):
+                    trained.losses[places[slot]] = total / (step + 1)
                     trained.optimizers[places[slot]] = optimizer.state(slot)
-                    if course.settings.report_losses:
+                    if settings.report_losses:
                         trained.reports[places[slot]] = {"losses": curves[slot, : step + 1].copy()}
+                active = done.start
 
-    def _plan(self, lessons: list[Lesson], course: Course) -> tuple[Array, Tensor]:
+    def _plan(
+        self, lessons: list[Lesson], steps: list[int], course: Course
+    ) -> tuple[Array, Tensor]:
         """[step, slot, batch] row numbers, and each row's share of its batch's mean loss."""
-        plan = np.full((len(lessons), lessons[0].steps(course) * course.batch_size), -1)
-        for slot, lesson in enumerate(lessons):
-            lesson.shuffle_into(plan[slot], course)
+        plan = np.full((len(lessons), steps[0] * course.batch_size), -1)
+        for own, lesson, count in zip(plan, lessons, steps, strict=False):
+            lesson.shuffle_into(own, course, count)
         rows = plan.reshape(len(lessons), -1, course.batch_size).swapaxes(0, 1).copy()
         real = rows >= 0
         shares = (real / np.maximum(real.sum(axis=2, keepdims=True), 1)).astype(np.float32)
@@ -106,23 +122,26 @@ class Cohorts:
         return padded, torch.from_numpy(shares).to(self.device)
 
     def _stack(self, lessons: list[Lesson]) -> list[Tensor]:
-        weights, start = [], 0
+        starts = [lesson.weights for lesson in lessons]
+        # Neighbours that start from one version are filled in one go.
+        cuts = [
+            slot for slot, start in enumerate(starts) if not slot or start is not starts[slot - 1]
+        ]
+        weights, first = [], 0
         for size, shape in zip(self.layout.sizes, self.layout.shapes.values(), strict=True):
-            flat = torch.empty(len(lessons) * size)
-            parts = [lesson.weights[start : start + size] for lesson in lessons]
-            np.concatenate(parts, out=flat.numpy())
-            weights.append(flat.view(len(lessons), *shape).to(self.device))
-            start += size
+            stacked = torch.empty(len(lessons), size)
+            rows, part = stacked.numpy(), slice(first, first := first + size)
+            for low, high in pairwise([*cuts, len(lessons)]):
+                rows[low:high] = starts[low][part]
+            weights.append(stacked.view(len(lessons), *shape).to(self.device))
         return weights
 
-    def _unstack(
-        self, weights: list[Tensor], slots: list[int], places: list[int], out: Array
-    ) -> None:
-        start = 0
+    def _unstack(self, weights: list[Tensor], slots: slice, places: list[int], out: Array) -> None:
+        first = 0
         for tensor, size in zip(weights, self.layout.sizes, strict=True):
-            finished = tensor[slots[0] : slots[-1] + 1].view(-1, size)
-            out[places, start : start + size] = finished.cpu().numpy()
-            start += size
+            out[places, first : (first := first + size)] = (
+                tensor[slots].cpu().numpy().reshape(-1, size)
+            )
 
     def _batch(
         self, lessons: list[Lesson], course: Course, rows: Array, shares: Tensor
@@ -143,7 +162,3 @@ class Cohorts:
                 lesson.rng.random(dtype=np.float32, out=draws[slot])
             masks.append(torch.from_numpy(draws >= rate).to(self.device) / (1 - rate))
         return masks
-
-
-def _shares_of_loss(loss: Loss, labels: Tensor, shares: Tensor, outputs: Tensor) -> Tensor:
-    return loss(outputs, labels).view_as(shares) * shares

@@ -55,9 +55,7 @@ class DenseStack:
         clients = len(weights[0])
         values = inputs.view(clients, len(inputs) // clients, -1)
         outputs, tape = self._forward(weights, values, masks)
-        leaf = outputs.view(len(inputs), -1).requires_grad_()
-        losses = objective(leaf)
-        [slope] = torch.autograd.grad(losses.sum(), leaf)
+        losses, slope = objective.with_slope(outputs.view(len(inputs), -1))
         slope = (
             slope.view(outputs.shape) if descend is None else slope.view(outputs.shape) * -descend
         )
@@ -81,7 +79,7 @@ class DenseStack:
                 if below is None:
                     break
                 slope = below
-        return losses.detach(), gradients[::-1]
+        return losses, gradients[::-1]
 
     def _forward(
         self, weights: list[Tensor], values: Tensor, masks: list[Tensor]

@@ -53,18 +53,19 @@ class Lesson:
         steps = course.settings.epochs * -(-len(self.rows) // course.batch_size)
         return min(steps, course.settings.max_steps or steps)
 
-    def shuffle_into(self, plan: Array, course: Course) -> None:
+    def shuffle_into(self, plan: Array, course: Course, steps: int) -> None:
         """Write each epoch's rows, starting on a whole batch. The gaps keep what `plan` held."""
         size, batch_size = len(self.rows), course.batch_size
-        stride, end = -(-size // batch_size) * batch_size, self.steps(course) * batch_size
+        stride, end = -(-size // batch_size) * batch_size, steps * batch_size
         for start in range(0, end, stride or 1):
             rows = self.rows.copy()
             self.rng.shuffle(rows)
             plan[start : min(start + size, end)] = rows[: end - start]
 
     def batches(self, course: Course) -> list[Array]:
-        plan = np.full(self.steps(course) * course.batch_size, -1)
-        self.shuffle_into(plan, course)
+        steps = self.steps(course)
+        plan = np.full(steps * course.batch_size, -1)
+        self.shuffle_into(plan, course, steps)
         return [rows[rows >= 0] for rows in plan.reshape(-1, course.batch_size)]
 
 
@@ -73,6 +74,7 @@ class Trained:
     """In the order of the lessons."""
 
     weights: Array
+    """Or their changes, if asked. BatchNorm's statistics always come as they are."""
     losses: list[float]
     """The mean over each lesson's steps."""
     optimizers: list[State | None]
@@ -80,6 +82,6 @@ class Trained:
     reports: list[State | None]
 
     @classmethod
-    def blank(cls, count: int, width: int) -> "Trained":
-        weights = np.empty((count, width), dtype=np.float32)
+    def blank(cls, count: int, width: int, out: Array | None) -> "Trained":
+        weights = np.empty((count, width), dtype=np.float32) if out is None else out
         return cls(weights, [0.0] * count, [None] * count, [None] * count)

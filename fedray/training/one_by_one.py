@@ -14,12 +14,14 @@ from fedray.tasks.task import Task
 from fedray.training.lessons import Course, Lesson, Trained
 from fedray.training.optimizer import StackedOptimizer
 from fedray.training.steering import Steering, Trainee
+from fedray.training.wide_layers import accelerated, wide_layers
 
 
 class OneByOne:
     def __init__(self, model: nn.Module, task: Task, device: str) -> None:
         self.model, self.task, self.device = model.to(device), task, device
         self.layout, self.travelling = Layout.of(model), travelling(model)
+        self.wide = wide_layers(model, device)
         self.local = local_tensors(model)
         self.first_local = gather(self.local).cpu().numpy() if self.local else None
         self.shared: list[Tensor] = list(trainable(model).values())
@@ -29,21 +31,36 @@ class OneByOne:
             buffer: buffer.clone() for buffer in model.buffers() if not buffer.is_floating_point()
         }
 
-    def train(self, lessons: Sequence[Lesson], course: Course) -> Trained:
-        trained = Trained.blank(len(lessons), len(lessons[0].weights))
+    def train(
+        self,
+        lessons: Sequence[Lesson],
+        course: Course,
+        out: Array | None = None,
+        changes: bool = False,
+    ) -> Trained:
+        trained = Trained.blank(len(lessons), len(lessons[0].weights), out)
         for place, (lesson, row) in enumerate(zip(lessons, trained.weights, strict=True)):
             scatter(self.travelling, lesson.weights)
             if self.first_local is not None:
                 scatter(self.local, self.first_local if lesson.local is None else lesson.local)
             self.reset_counters()
-            self._train(lesson, course, trained, place)
-            if self.device == "cpu":
-                gather(self.travelling, out=torch.from_numpy(row))
-            else:
-                torch.from_numpy(row).copy_(gather(self.travelling))
+            with accelerated(self.wide):
+                self._train(lesson, course, trained, place)
+            self._write(row, lesson.weights if changes else None)
             if self.local:
                 lesson.local = gather(self.local).cpu().numpy()
         return trained
+
+    def _write(self, row: Array, start: Array | None) -> None:
+        first = 0
+        with np.errstate(all="ignore"):
+            for tensor in self.travelling:
+                part, values = slice(first, first := first + tensor.numel()), tensor.detach().cpu()
+                # Statistics go as they are: a stale change could make a variance negative.
+                if start is None or first > self.layout.size:
+                    row[part] = values.numpy().ravel()
+                else:
+                    np.subtract(values.numpy().ravel(), start[part], out=row[part])
 
     def reset_counters(self) -> None:
         """What an earlier job counted must not reach the next."""

@@ -1,15 +1,36 @@
 """Any plain model, run with many clients' weights at once through torch.vmap."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fedray.core.layout import trainable
+from fedray.tasks.task import Task
 
-Objective = Callable[[Tensor], Tensor]
-"""From [clients x batch, ...] outputs to losses, whose sum is to be lowered."""
+
+@dataclass
+class Objective:
+    """From [clients x batch, ...] outputs to [clients, batch] losses, whose sum is lowered."""
+
+    loss: Callable[[Tensor, Tensor], Tensor]
+    labels: Tensor
+    shares: Tensor
+
+    def __call__(self, outputs: Tensor) -> Tensor:
+        return self.loss(outputs, self.labels).view_as(self.shares) * self.shares
+
+    def with_slope(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        if getattr(self.loss, "__func__", None) is not Task.loss:
+            losses = self(outputs.requires_grad_())
+            return losses.detach(), torch.autograd.grad(losses.sum(), outputs)[0]
+        # The operations of autograd on a cross-entropy, without the cost of recording them.
+        logs, places, weights = outputs.log_softmax(1), self.labels[:, None], -self.shares
+        picked = torch.zeros_like(logs).scatter_(1, places, weights.view(-1, 1))
+        slope = torch._log_softmax_backward_data(picked, logs, 1, logs.dtype)
+        return logs.gather(1, places).view_as(weights) * weights, slope
 
 
 class StackedModel:
@@ -34,7 +55,11 @@ class StackedModel:
         return output * next(self._masks)
 
     def backward(
-        self, weights: list[Tensor], inputs: Tensor, masks: list[Tensor], objective: Objective
+        self,
+        weights: list[Tensor],
+        inputs: Tensor,
+        masks: list[Tensor],
+        objective: Callable[[Tensor], Tensor],
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """Losses and gradients. Inputs are [clients x batch, ...], the rest [clients, ...]."""
         leaves = [tensor.detach().requires_grad_() for tensor in weights]

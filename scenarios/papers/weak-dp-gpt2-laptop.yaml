@@ -1,24 +1,23 @@
 # weak-dp-gpt2 at a size for two cores: the last block of distilgpt2, 5 authors a round, short
-# jobs, and an attack in rounds 1 to 6 of 10. With so few weights and rounds it takes more noise.
+# jobs, and an attack in rounds 1 to 9 of 12. With so few weights and rounds it takes more noise.
 extends: papers/weak-dp-gpt2
-rounds: 10
+rounds: 12
 data: {kind: authored_text, window: 32, max_test_rows: 64, max_validation_rows: 64}
 model: {kind: hf, name: distilbert/distilgpt2, last_blocks: 1, precision: bfloat16}
 train: {lr: 1e-4, epochs: 1, batch_size: 4, max_steps: 1}
 protocol: {kind: sync, per_round: 5}
 attackers:
   - clients: {count: 1, min_rows: 12}
-    train: {lr: 3e-4, max_steps: 3}
-    schedule: [{rounds: 1-6, per_round: 1, attack: {kind: backdoor, share: 1}}]
-evaluate: {every: 6}
+    train: {lr: 1e-3, max_steps: 2}
+    schedule: [{rounds: 1-9, per_round: 1, attack: {kind: backdoor, share: 1}}]
+evaluate: {every: 3}
 sweep:
   defense:
-    C 1, sigma 0: [{kind: clip, bound: 1}]
+    C 3, sigma 0: [{kind: clip, bound: 3}]
+    C 3, sigma 0.003: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.003}]
+    C 3, sigma 0.01: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.01}]
+    C 3, sigma 0.03: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.03}]
     C 1, sigma 0.009: [{kind: clip, bound: 1}, {kind: noise, sigma: 0.009}]
-    C 1, sigma 0.03: [{kind: clip, bound: 1}, {kind: noise, sigma: 0.03}]
-    C 1, sigma 0.1: [{kind: clip, bound: 1}, {kind: noise, sigma: 0.1}]
-    C 0.3, sigma 0: [{kind: clip, bound: 0.3}]
-    C 0.3, sigma 0.03: [{kind: clip, bound: 0.3}, {kind: noise, sigma: 0.03}]
   variants.attack:
     baseline: {}
     neurotoxin:

@@ -1,9 +1,7 @@
 """The client half of the exchanges in which changes to weights travel."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
-import numpy as np
 from torch import nn
 
 from fedray.core.arrays import Array, State
@@ -23,12 +21,17 @@ class DeltaClients:
         self.longest = int(setup.population.sizes.max())
         self.trainers: dict[tuple[str, bool], Trainer] = {}
 
-    def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:
+    def work(
+        self, orders: Sequence[Order], versions: Mapping[int, Array], out: Array | None = None
+    ) -> list[Result]:
         def alike(order: Order) -> object:
             settings = self.setup.train_of(order.client, order.entry is not None)
             return id(settings), settings.decay != "none" and order.version, self._alone(order)
 
-        return in_groups(orders, alike, partial(self._train, versions))
+        def train(group: list[Order]) -> list[Result]:
+            return self._train(versions, group, out if len(group) == len(orders) else None)
+
+        return in_groups(orders, alike, train)
 
     def _alone(self, order: Order) -> bool:
         return order.entry is not None and any(
@@ -36,7 +39,9 @@ class DeltaClients:
             for attack in self.setup.entry_of(order.client, order.entry).attack
         )
 
-    def _train(self, versions: Mapping[int, Array], orders: list[Order]) -> list[Result]:
+    def _train(
+        self, versions: Mapping[int, Array], orders: list[Order], out: Array | None = None
+    ) -> list[Result]:
         setup, first = self.setup, orders[0]
         settings = setup.train_of(first.client, first.entry is not None)
         settings = settings.after(first.version, setup.scenario.rounds)
@@ -49,28 +54,21 @@ class DeltaClients:
             for order, optimizer in zip(orders, held, strict=True)
         ]
         course = Course(settings, setup.task.splits["train"], setup.task.loss, self.longest)
-        trained = trainer.train(lessons, course)
+        trained = trainer.train(lessons, course, out, changes=True)
 
-        results, size = [], trainer.layout.size
-        with np.errstate(all="ignore"):
-            for place, (row, lesson) in enumerate(zip(trained.weights, lessons, strict=True)):
-                # Statistics go as they are: a stale change could make a variance negative.
-                row[:size] -= lesson.weights[:size]
-                state = attack_states(lesson)
-                if optimizer := trained.optimizers[place] or held[place]:
-                    state["optimizer"] = optimizer
-                if lesson.local is not None:
-                    state["local"] = lesson.local
-                report = self._as_sent(trained.reports[place], orders[place], versions)
-                results.append(Result(row, trained.losses[place], state or None, report))
+        results = list(map(Result, trained.weights, trained.losses))
+        for place, (result, lesson) in enumerate(zip(results, lessons, strict=True)):
+            state = attack_states(lesson) if lesson.attack_states else {}
+            if optimizer := trained.optimizers[place] or held[place]:
+                state["optimizer"] = optimizer
+            if lesson.local is not None:
+                state["local"] = lesson.local
+            result.state = state or None
+            if (report := trained.reports[place]) is not None:
+                result.report = self._as_sent(report, orders[place], versions)
         return results
 
-    def _as_sent(
-        self, report: State | None, order: Order, versions: Mapping[int, Array]
-    ) -> State | None:
-        if report is None:
-            return None
-
+    def _as_sent(self, report: State, order: Order, versions: Mapping[int, Array]) -> State:
         def honest() -> State:
             return self._train(versions, [order._replace(entry=None)])[0].report or {}
 

@@ -121,7 +121,7 @@ class DeltaServer:
         change, optimizer = self.setup.scenario.server.step(aggregate, self.optimizer)
         weights = change.add_(torch.from_numpy(self.version[: self.layout.size]))
         version = (torch.cat([weights, statistics]) if len(statistics) else weights).numpy()
-        if not np.isfinite(version).all():
+        if not np.isfinite([version.min(), version.max()]).all():
             return False
         self.version, self.optimizer = version, optimizer
         return True

@@ -56,7 +56,9 @@ class LogitClients:
         self.longest = int(setup.population.sizes.max())
         self.rooms: dict[tuple[int, int], Classroom] = {}
 
-    def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:
+    def work(
+        self, orders: Sequence[Order], versions: Mapping[int, Array], out: Array | None = None
+    ) -> list[Result]:
         def alike(order: Order) -> object:
             return id(self._room(order)), order.version, order.number is None
 

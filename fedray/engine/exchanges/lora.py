@@ -218,7 +218,9 @@ class ExactClients(DeltaClients):
         super().__init__(setup, lambda: model, device)
         self.residuals, self.size = Residuals(model), Layout.of(model).size
 
-    def _train(self, versions: Mapping[int, Array], orders: list[Order]) -> list[Result]:
+    def _train(
+        self, versions: Mapping[int, Array], orders: list[Order], out: Array | None = None
+    ) -> list[Result]:
         train = super()._train
 
         def from_one_version(alike: list[Order]) -> list[Result]:

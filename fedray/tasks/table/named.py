@@ -1,8 +1,10 @@
 """Tables that are known by name."""
 
 from dataclasses import replace
+from importlib.metadata import distribution
 from typing import ClassVar
 
+import numpy as np
 import pandas as pd
 
 from fedray.core.errors import InputError
@@ -20,10 +22,11 @@ class Digits(Data):
     kind: str = "digits"
 
     def load(self, owner_column: str | None) -> Task:
-        from sklearn.datasets import load_digits
-
-        pixels, labels = load_digits(return_X_y=True)
-        return replace(task_from_arrays(self, pixels / 16, labels), image_shape=(1, 8, 8))
+        # By its file, as importing scikit-learn takes a second.
+        file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+        table = np.loadtxt(str(file), delimiter=",", dtype=np.int64)
+        task = task_from_arrays(self, table[:, :-1] / 16, table[:, -1])
+        return replace(task, image_shape=(1, 8, 8))
 
 
 class UciIncome(Data):

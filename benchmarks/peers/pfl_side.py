@@ -1,14 +1,14 @@
-"""One pfl worker: `python pfl_side.py WORKLOAD ROUNDS`. Rank 0 ends with a line of JSON."""
+"""One pfl worker: `python pfl_side.py FOLDER ROUNDS`. Rank 0 ends with a line of JSON."""
 
-import json
 import os
 import sys
 import time
-from itertools import pairwise
 
 import numpy as np
 import torch
+from common import Federation
 from pfl.aggregate.simulate import SimulatedBackend
+from pfl.aggregate.weighting import WeightByDatapoints
 from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
 from pfl.callback.base import TrainingProcessCallback
 from pfl.data.dataset import Dataset
@@ -16,7 +16,6 @@ from pfl.data.federated_dataset import FederatedDataset
 from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
 from pfl.metrics import Metrics, Weighted
 from pfl.model.pytorch import PyTorchModel
-from workloads import RATE, TEST_ROWS, WORKLOADS
 
 
 class Network(torch.nn.Sequential):
@@ -32,37 +31,34 @@ class Stopwatch(TrainingProcessCallback):
         self.round_ends = []
 
     def after_central_iteration(self, aggregate_metrics, model, *, central_iteration):
-        self.round_ends.append(time.perf_counter())
+        self.round_ends.append(time.time())
         return False, Metrics()
 
 
-def main(workload, rounds):
-    torch.manual_seed(0)
-    layers = [torch.nn.Linear(*widths) for widths in pairwise(workload.widths)]
-    network = Network(*[part for layer in layers for part in (layer, torch.nn.ReLU())][:-1])
-    inputs, labels = map(torch.from_numpy, workload.rows())
-    shares = list(
-        zip(inputs.split(workload.examples), labels.split(workload.examples), strict=True)
-    )
+def main(federation, rounds):
+    network, clients, stopwatch = federation.model(Network), federation.clients, Stopwatch()
 
     def sampled():
         rng = np.random.default_rng(0)
         while True:
-            yield from rng.choice(workload.clients, workload.per_round, replace=False).tolist()
+            yield from rng.choice(len(clients), federation.per_round, replace=False).tolist()
 
-    users = FederatedDataset(lambda user: Dataset(shares[user], user_id=user), sampled().__next__)
-    stopwatch = Stopwatch()
+    users = FederatedDataset(lambda user: Dataset(clients[user], user_id=user), sampled().__next__)
+    # Weighting costs pfl time, and clients of one size don't need it.
+    weighting = [WeightByDatapoints()] if len({len(labels) for _, labels in clients}) > 1 else []
     FederatedAveraging().run(
         NNAlgorithmParams(
             central_num_iterations=rounds,
             evaluation_frequency=10**9,
-            train_cohort_size=workload.per_round,
+            train_cohort_size=federation.per_round,
             val_cohort_size=0,
         ),
-        SimulatedBackend(users, None),
+        SimulatedBackend(users, None, postprocessors=weighting),
         PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0)),
         NNTrainHyperParams(
-            local_num_epochs=1, local_learning_rate=RATE, local_batch_size=workload.batch
+            local_num_epochs=1,
+            local_learning_rate=federation.rate,
+            local_batch_size=federation.batch,
         ),
         NNEvalHyperParams(local_batch_size=None),
         callbacks=[stopwatch],
@@ -72,13 +68,8 @@ def main(workload, rounds):
         torch.distributed.barrier()
         torch.distributed.destroy_process_group()
     if os.environ.get("PFL_WORKER_RANK", "0") == "0":
-        right = network(inputs[-TEST_ROWS:]).argmax(dim=1) == labels[-TEST_ROWS:]
-        seconds = stopwatch.round_ends[-1] - stopwatch.round_ends[0]
-        rate = (rounds - 1) * workload.per_round / seconds
-        print(
-            json.dumps({"rate": rate, "seconds": seconds, "accuracy": right.float().mean().item()})
-        )
+        federation.conclude(stopwatch.round_ends, network)
 
 
 if __name__ == "__main__":
-    main(WORKLOADS[sys.argv[1]], int(sys.argv[2]))
+    main(Federation(sys.argv[1]), int(sys.argv[2]))

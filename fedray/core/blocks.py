@@ -1,0 +1,34 @@
+"""Work on a large matrix, a block of columns at a time.
+
+The blocks are fixed and don't touch each other, so helper threads change no bit.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+Outcome = TypeVar("Outcome")
+
+FEWEST_SHARED_COLUMNS = 2**19
+
+_helpers: ThreadPoolExecutor | None = None
+_count = 1
+
+
+def use_helpers(count: int) -> None:
+    """For the server, whose clients' cores are idle while it aggregates."""
+    global _helpers, _count
+    _helpers, _count = ThreadPoolExecutor(count) if count > 1 else None, count
+
+
+def over_blocks(work: Callable[[slice], Outcome], columns: int, block: int) -> list[Outcome]:
+    def stretch(starts: list[int]) -> list[Outcome]:
+        return [work(slice(start, start + block)) for start in starts]
+
+    starts = list(range(0, columns, block))
+    if _helpers is None or columns < FEWEST_SHARED_COLUMNS:
+        return stretch(starts)
+    stretches = (part.tolist() for part in np.array_split(starts, _count))
+    return [outcome for outcomes in _helpers.map(stretch, stretches) for outcome in outcomes]
