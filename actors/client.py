@@ -1,5 +1,6 @@
 """The client actor: any simulated client's job, on its share of a device."""
 
+import gc
 import os
 from typing import Any, NamedTuple
 
@@ -61,6 +62,7 @@ class ClientActor:
     def load(self, builder: Parcel, node: str, handles: tuple[Handle, Handle] | None) -> bool:
         """Returns whether it is near enough to the server to open its files."""
         self._forget()
+        gc.collect()  # Two large models need not be alive at once.
         self.side, self.run = builder.open()(self.device), builder.reference.hex()
         if handles and node == ray.get_runtime_context().get_node_id():
             self.line = Line.reach(*handles)

@@ -1,5 +1,6 @@
 """The parameter-server actor: it owns the model, the clock and the defense chain."""
 
+import gc
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -26,6 +27,7 @@ class ParameterServer:
         return describe_process()
 
     def begin(self, parcel: Parcel, clients: Sequence[Any], checkpoint: Packed | None) -> None:
+        gc.collect()  # Two large models need not be alive at once.
         setup = parcel.open()
         use_helpers(min(len(clients), Machine.here().cores))
         self.pool = Pool(clients, parcel.plugins, setup.outline.upload_size)

@@ -49,7 +49,8 @@ def test_a_run_is_spread_over_two_nodes_and_outlives_one(tmp_path):
         address = ray.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
         arguments = ["run", "s.yaml", "--out", "out", "--address", address]
-        refused = command(*arguments, "--set", "resources.actors=5", env=environment)
+        as_job = {"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}", "RAY_ADDRESS": address}
+        refused = command("run", "s.yaml", "--set", "resources.actors=5", env=environment | as_job)
         assert refused.returncode == 2 and "2 nodes have 4 core(s) and 4 GPU(s)" in refused.stderr
         stranger = command(*arguments, env=environment | {"RAY_AUTH_TOKEN": secrets.token_hex(32)})
         assert stranger.returncode == 2 and "token" in stranger.stderr, stranger.stderr
@@ -79,6 +80,19 @@ def test_an_address_without_a_cluster_is_refused_at_once(address, monkeypatch):
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(fedray.InputError, match=r"no (address of a head|Ray cluster answers)"):
             fedray.run(tiny(), address=address.format(port=unused.getsockname()[1]))
+
+
+def test_a_run_says_what_it_waits_for(monkeypatch, capsys):
+    cluster.ensure_running()
+    from fedray.actors import team
+
+    monkeypatch.setattr(team, "NOTICE_SECONDS", 0.4)
+    monkeypatch.setattr(team, "START_SECONDS", 1.2)
+    hopeless = team.Bench().hire(team.Shape(threads=999, gpu_share=0, gpu_reserved=0), 1)
+    with pytest.raises(fedray.RunError, match=r"in vain for \d actor\(s\) with 999 core"):
+        hopeless.describe()
+    hopeless.dismiss()
+    assert "waiting for Ray to start" in capsys.readouterr().err
 
 
 def test_an_actor_must_fit_on_one_node_and_an_autoscaler_counts():

@@ -82,3 +82,10 @@ def test_the_python_and_study_examples_run():
     Path("bank.csv").write_text("x,y\n" + "".join(f"{i},{i % 2}\n" for i in range(200)))
     Path("bank.yaml").write_text(blocks("docs/scenarios.md", "yaml")[0])
     assert "rounds 20-60: sign_flip" in fedray.check("bank.yaml")
+
+
+def test_the_search_and_privacy_examples_pass_check():
+    texts = blocks("docs/search.md", "yaml") + blocks("docs/privacy.md", "yaml")
+    for text, says in zip(texts, ("lowest balanced", "highest accuracy", "at delta"), strict=True):
+        Path("s.yaml").write_text(text)
+        assert says in fedray.check("s.yaml")

@@ -1,6 +1,6 @@
-# Choe and Kim's Table 1 for the LSTM, at their size: 8,000 authors, 10 a round, 2,000 rounds before
-# the attack. It takes days on a CPU; see weak-dp-lstm-laptop. The text is Ubuntu's IRC log: for
-# Reddit, add --set data.path=FOLDER with the shard_by_author layout.
+# Choe and Kim's Table 1 for the LSTM and a few more noise levels, at their size: 8,000 authors, 10
+# a round, 2,000 rounds before the attack. For a CPU, see weak-dp-lstm-laptop. The text is Ubuntu's
+# IRC log: for Reddit, add --set data.path=FOLDER with the shard_by_author layout.
 rounds: 300
 data:
   kind: authored_text
@@ -35,6 +35,8 @@ sweep:
     C 3, sigma 0.001: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.001}]
     C 3, sigma 0.01: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.01}]
     C 3, sigma 0.02: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.02}]
+    C 3, sigma 0.05: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.05}]
+    C 3, sigma 0.1: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.1}]
     flame, sigma 0.001: [{kind: flame, sigma: 0.001}]
     flame, sigma 0.01: [{kind: flame, sigma: 0.01}]
     flame, sigma 0.02: [{kind: flame, sigma: 0.02}]
