@@ -68,5 +68,5 @@ WORKLOADS = {
     "small": Workload({"hidden": [128]}, 1000, 100, 16, (70, 560), (64, 64)),
     "plugin": Workload({"kind": "gated"}, 1000, 100, 16, (40, 160), (64, 64), DIRICHLET),
     "wide": Workload({"hidden": [2048, 2048]}, 100, 10, 32, (25, 50), (32, 1024)),
-    "cnn": Workload({"kind": "cnn"}, 100, 10, 32, (40, 80), partition=DIRICHLET),
+    "cnn": Workload({"kind": "cnn"}, 100, 10, 32, (30, 60), partition=DIRICHLET),
 }
