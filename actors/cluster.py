@@ -162,5 +162,5 @@ def _clean_up_at_exit(scratch: str) -> None:
     pids = [str(one.process.pid) for kind in started.values() for one in kind]
     command = [sys.executable, "-P", str(Path(__file__).with_name("sexton.py")), scratch, *pids]
     sexton = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-    atexit.register(sexton.communicate)
+    atexit.register(sexton.communicate, b"end")
     atexit.register(ray.shutdown)

@@ -1,6 +1,6 @@
 """Run as a script beside a private Ray: `sexton.py SCRATCH PID...`.
 
-Its input closes when the driver ends, however that happens. It then ends those processes and
+Its input stirs when the driver ends, however that happens. It then ends those processes and
 their children, of which two would outlive a `kill -9` by a minute, and removes Ray's folder.
 """
 

@@ -142,3 +142,10 @@ def test_poison_with_no_strength_and_true_labels_is_the_clean_run():
     run = tiny(train={"path": "one_by_one"})
     poisoned = simulate(run | {"attackers": attackers({"kind": "fgsm", "epsilon": 0})})
     assert poisoned.updates.attack.notna().any() and poisoned.bits == simulate(run).bits
+
+
+def test_a_poisoned_cell_forks_from_its_clean_twin():
+    gang = attackers({"kind": "fgsm", "labels": "predicted"}, {"count": 6}, rounds="3-")
+    study = fedray.sweep(tiny(sweep={"attackers": {"none": [], "fgsm": gang}}))
+    assert study.cells[1]["twin"] == 0 and study.runs[1].summary["shared_rounds"] == 2
+    assert study.runs[1].final == simulate(tiny(attackers=gang)).final

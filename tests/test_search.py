@@ -132,6 +132,7 @@ def test_every_built_in_chain_can_run(per_round):
         ({"space": {"attackers.0.knowledge": ["omniscient"]}}, "knowledge is `own`"),
         ({"space": {"attackers.0.schedule.0.attack": ["ipm"]}}, "knowledge is `own`"),
         ({"space": {"attackers.0.schedule.0.per_round": [1]}}, "at most 0"),
+        ({"space": {"attackers.0.schedule.0.attack": ["fgsm"]}}, "no surrogate"),
         ({"space": {"defense.clip.bound": [5]}}, "`defense` stays"),
         ({"mode": "defense", "space": {SCALE: [5]}}, "`attackers` stays"),
         ({"space": {"evaluate.split": ["test"]}}, "can't be searched"),

@@ -39,7 +39,7 @@ def account(setup: Setup, rounds: int) -> Privacy | None:
 def _chain_obstacle(stages: list[Stage], rounds: int) -> str | None:
     for stage in stages:
         if type(stage) not in (Clip, Noise):
-            return f"{stage.label} lets one client change what becomes of the others' updates"
+            return f"the accountant covers a clip and noise, and not {stage.label}"
         if stage.rounds.first > 1 or rounds not in stage.rounds:
             return f"{stage.label} does not stand in every round"
     if [type(stage) for stage in stages] != [Clip, Noise]:
@@ -63,7 +63,7 @@ def _obstacle(setup: Setup, rounds: int) -> str | None:
         "the first weights come from another run, which is not accounted for": bool(
             scenario.init or scenario.warm_start
         ),
-        "the attackers' surrogate has seen everyone's rows": scenario.surrogate is not None,
+        "the attackers' surrogate has seen everyone's rows": scenario.needs_surrogate(rounds),
         "omniscient attackers see honest updates before the noise": spying,
     }
     return setup.outline.leak or next((why for why, holds in obstacles.items() if holds), None)

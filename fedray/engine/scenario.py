@@ -109,9 +109,16 @@ class Scenario(Settings):
         self._fill_pretraining(written)
         return self
 
+    def needs_surrogate(self, within_rounds: int) -> bool:
+        return any(
+            attack.needs_surrogate and entry.rounds.first <= within_rounds
+            for group in self.attackers
+            for entry in group.schedule
+            for attack in entry.attack
+        )
+
     def _fill_pretraining(self, written: dict[str, Any]) -> None:
-        entries = [entry for group in self.attackers for entry in group.schedule]
-        if not any(attack.needs_surrogate for entry in entries for attack in entry.attack):
+        if not self.needs_surrogate(self.rounds):
             self.surrogate = None
         elif self.surrogate is None:
             self.surrogate = Surrogate(rounds=min(self.rounds, SURROGATE_ROUNDS))

@@ -53,11 +53,13 @@ class Exporter(Collector):
             with self.lock:
                 metrics.record(progress)
 
+        paused = False
         try:
             yield watch
+            paused = not writer.complete
         finally:
             with self.lock:
-                metrics.set_status(writer.summary["status"])
+                metrics.set_status("paused" if paused else writer.summary["status"])
                 self.ended_at[run] = time.monotonic()
 
     def await_last_scrape(self) -> None:

@@ -14,7 +14,7 @@ from fedray.engine.records import ROUND_FIELDS, RoundRecord, UpdateRecord
 from fedray.policies.chain import NON_FINITE
 from fedray.runs.progress import Progress, Telemetry
 
-STATUSES = ("running", "finished", "diverged", "interrupted", "failed")
+STATUSES = ("running", "paused", "finished", "diverged", "interrupted", "failed")
 BUCKETS = {
     "update_staleness_rounds": (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, inf),
     "update_norm": (*(float(f"{step}e{power}") for power in range(-3, 4) for step in (1, 3)), inf),

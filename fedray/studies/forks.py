@@ -49,6 +49,8 @@ def history(scenario: Scenario, rounds: int, defense_rounds: int | None = None) 
         }
         idle = {key: dumped[key] for key in ("clients", "joins")}
         groups.append(dumped | {"schedule": begun} if begun else idle)
+    if not scenario.needs_surrogate(rounds):
+        content["surrogate"] = None
     # Without a global model, metrics are over those who are no attackers, from the start.
     acting = any("schedule" in group or group["joins"] > 1 for group in groups)
     unseen = scenario.exchange.shares_model and not acting

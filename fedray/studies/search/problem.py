@@ -129,6 +129,8 @@ class Problem:
         for key in fixed:
             if own.model_dump(include={key}) != base.model_dump(include={key}):
                 raise InputError(f"in {self.settings.mode} mode `{key}` stays as it is.")
+        if own.surrogate and not base.surrogate:
+            raise InputError("the threat model's attacks have no surrogate.")
         sizes = [np.bincount(one.population.gang + 1).tolist() for one in (setup, self.base)]
         if sizes[0] != sizes[1] or len(own.attackers) != len(base.attackers):
             raise InputError("the share of attackers is the threat model's.")

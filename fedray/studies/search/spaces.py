@@ -37,10 +37,10 @@ UNTARGETED: dict[str, dict[str, Range]] = {
     "gma": {"mu": _log(0.1, 10_000)},
     "sma": {"mu": _log(0.1, 1000), "direction": _among("logits", "sign")},
 }
-FOR_SCANS = {"fgsm": POISON, "pgd": POISON}
+WITH_SURROGATE = {"fgsm": POISON, "pgd": POISON}
 SHARE = {"share": Range(low=0.05, high=1)}
 TARGETED = {"backdoor": SHARE, "dba": SHARE}
-TRAIN_ON_POISON = {"label_flip", *FOR_SCANS, *TARGETED}
+TRAIN_ON_POISON = {"label_flip", *WITH_SURROGATE, *TARGETED}
 
 
 def draw(trial: "Trial", name: str, span: Range) -> Any:
@@ -62,7 +62,7 @@ def attack_kinds(setup: Setup, targeted: bool) -> dict[str, dict[str, Range]]:
     """Some of these may be beyond a scenario's threat model, or its exchange."""
     if targeted:
         return TARGETED
-    return UNTARGETED | (FOR_SCANS if "dice" in setup.task.metrics else {})
+    return UNTARGETED | (WITH_SURROGATE if setup.scenario.surrogate else {})
 
 
 @dataclass(frozen=True)
