@@ -30,7 +30,7 @@ def drive(
 ) -> None:
     """Returns when the run ends or pauses. After an exception its folder can be resumed."""
     team: Team | None = None
-    lost = 0
+    missing = 0
     try:
         team, described = _ready_team(writer, lane)
         writer.summary["actors"] = _placement(team, described)
@@ -41,7 +41,7 @@ def drive(
             # One call is always queued, so the server never waits for the disk.
             current, coming = coming, team.server.advance.remote(pause_after)
             progress = _await(current, lane.stop)
-            lost += progress.telemetry.actor_restarts
+            missing = len(team.clients) - progress.telemetry.actors
             writer.record(progress)
             for watch in watchers:
                 watch(progress)
@@ -55,7 +55,10 @@ def drive(
         if isinstance(error, ray.exceptions.RayError | OSError | RunError):
             raise RunError(f"{advice(error)}\nThe run in {writer.folder} can be resumed.") from None
         raise
-    BENCH.release(team, lost)
+    if missing:
+        team.dismiss()  # A lost actor may be waiting for a node that never comes.
+    else:
+        BENCH.release(team)
 
 
 def _ready_team(writer: RunWriter, lane: Lane) -> tuple[Team, list[dict[str, Any]]]:

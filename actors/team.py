@@ -88,11 +88,7 @@ class Bench:
             ]
         return Team(shape, server, clients)
 
-    def release(self, team: Team, lost: int = 0) -> None:
-        """An actor that was lost may be waiting for a node that never comes."""
-        if lost:
-            team.dismiss()
-            return
+    def release(self, team: Team) -> None:
         with self.lock:
             self._clear_unless(team.shape)
             self.servers.append(team.server)

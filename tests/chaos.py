@@ -24,7 +24,7 @@ from tiny_transformers import save_all, text_scenario
 
 import fedray
 
-VICTIMS = ("client", "server", "client", "driver", "client", "server", "Ctrl-C")
+VICTIMS = ("client", "server", "client", "driver", "client", "client", "Ctrl-C")
 
 
 def scenarios(zoo):
@@ -39,7 +39,7 @@ def scenarios(zoo):
     runs = {"deltas": tiny(rounds=90), "logits": tiny(rounds=30, exchange="logits")}
     for exchange in ("lora", "offsite"):
         runs[exchange] = text_scenario(zoo, exchange=exchange, rounds=12)
-        runs[exchange]["data"] |= few
+        runs[exchange] |= {"data": runs[exchange]["data"] | few, "resources": {"actors": 1}}
     return {name: run | eventful for name, run in runs.items()}
 
 
@@ -58,7 +58,10 @@ def strike_at(round_, folder, delay, victims, over):
 
 def kill_actor(name, scenario, folder, moment, rng):
     def kill():
-        rng.choice(descendants(name)).kill()
+        working = [
+            one for one in descendants(name) if name != "ClientActor" or "." in one.cmdline()[0]
+        ]
+        rng.choice(working or descendants(name)).kill()
 
     ended = threading.Event()
     striker = threading.Thread(target=strike_at, args=(*moment, kill, ended.is_set))
@@ -90,6 +93,8 @@ def main():
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    # A shell's background jobs ignore Ctrl-C, and the drivers would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     rng, tally = random.Random(options.seed), Counter()
     with tempfile.TemporaryDirectory() as scratch:
         runs = scenarios(save_all(Path(scratch)))

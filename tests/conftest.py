@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,8 @@ from fedray.core.arithmetic import pin_arithmetic
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=25)
 settings.load_profile("quick")
 pin_arithmetic(threads=1)
+# A shell's background jobs ignore Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if os.environ.get("FEDRAY_DATA"):
     os.environ["FEDRAY_DATA"] = os.path.abspath(os.environ["FEDRAY_DATA"])
