@@ -217,7 +217,7 @@ def test_what_cannot_work_is_refused(zoo):
     for scenario, says in [
         (tiny(exchange="lora"), "needs `model: {kind: hf}`"),
         (tiny(model="hf"), "this model needs"),
-        (text_scenario(zoo) | {"model": "mlp"}, "need a language model"),
+        (text_scenario(zoo) | {"model": "mlp"}, "needs a language model"),
         (text_scenario(zoo, model={"max_length": 99}), "at most 32 tokens"),
         (text_scenario(zoo, model={"name": "pickled"}), "no safetensors"),
         (text_scenario(zoo, exchange={"kind": "offsite", "adapter_blocks": 4}), "too few"),

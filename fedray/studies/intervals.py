@@ -2,13 +2,14 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from fedray.core.arrays import Array
 
 
 def half_width(deviation: "pd.Series[float]", count: "pd.Series[int]") -> Array:
     """NaN for a single value, which has no spread to estimate."""
+    from scipy.special import stdtrit
+
     counts = count.to_numpy(dtype=float)
     with np.errstate(all="ignore"):
         width: Array = stdtrit(counts - 1, 0.975) * deviation.to_numpy(dtype=float) / counts**0.5

@@ -102,7 +102,7 @@ def restore(stored: dict[str, Any]) -> list[Cell]:
 
 def describe_study(cells: list[Cell]) -> str:
     rows = [
-        (axis, ", ".join(dict.fromkeys(str(cell.labels[axis]) for cell in cells)))
+        (axis, " | ".join(dict.fromkeys(str(cell.labels[axis]) for cell in cells)))
         for axis in cells[0].labels
     ]
     total = sum(cell.setup.scenario.rounds for cell in cells)

@@ -1,7 +1,6 @@
 # Choe and Kim's closing question, for `fedray search`: which noise level holds the backdoor down
-# best, at no more than one point of clean accuracy?
+# best, at no more than one point of clean accuracy? Once at their bound, and once with it free.
 extends: papers/weak-dp-lstm-laptop
-sweep: null
 defense: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.01}]
 search:
   mode: defense
@@ -12,3 +11,13 @@ search:
   fresh_seeds: [6, 7, 8]
   space:
     defense.noise.sigma: {low: 0.003, high: 0.2, log: true}
+sweep:
+  defense: null
+  variants.attack: null
+  seed: null
+  variants.free:
+    sigma: {}
+    sigma and C:
+      search.space:
+        defense.noise.sigma: {low: 0.003, high: 0.2, log: true}
+        defense.clip.bound: {low: 0.1, high: 3, log: true}

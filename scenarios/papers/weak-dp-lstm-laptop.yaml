@@ -18,4 +18,4 @@ sweep:
     baseline: {}
     neurotoxin:
       attackers.0.schedule.0.attack: [{kind: backdoor, share: 1}, {kind: neurotoxin, keep: 0.95}]
-  seed: [3, 4]
+  seed: [3, 4, 5, 6, 7]
