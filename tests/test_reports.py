@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 from support import attackers, tiny
@@ -74,6 +75,17 @@ def test_a_studys_report(open_report):
     assert (
         Path(download.value.path()).read_text() == (study.path / "report/accuracy.tex").read_text()
     )
+
+
+def test_many_defenses_go_down_the_page():
+    bounds = list(range(1, 10))
+    sweep = {"train.lr": [0.1, 0.2], "defense.clip.bound": bounds}
+    study = fedray.sweep(tiny(rounds=1, defense=["clip"], sweep=sweep))
+    fedray.report(study.path)
+    table = pd.read_csv(study.path / "report/accuracy.csv")
+    assert list(table) == ["defense.clip.bound", "lr=0.1", "lr=0.2"]
+    assert table["defense.clip.bound"].tolist() == bounds
+    assert table["lr=0.2"].tolist() == (100 * study.results.accuracy[9:]).round(1).tolist()
 
 
 def test_a_run_in_which_nothing_arrived(open_report):

@@ -8,6 +8,8 @@ from fedray.monitor.summary import is_share
 from fedray.studies.study import Study
 from fedray.studies.tables import to_text
 
+MOST_COLUMNS = 8
+
 
 def legend(study: Study) -> str:
     text = "Mean ± half of the 95% interval over seeds; shares in percent."
@@ -21,10 +23,12 @@ def legend(study: Study) -> str:
 
 
 def split_axes(study: Study) -> tuple[list[str], list[str]]:
-    """The axes that make rows, and those that make columns."""
+    """The axes that make rows, and those that make columns. Many defenses go down instead."""
     across = [axis for axis in study.settings if axis.partition(".")[0] == "defense"]
     down = [axis for axis in study.settings if axis not in across]
-    return (down, across) if down else (across, [])
+    rows, columns = (len(study.results[axes].drop_duplicates()) for axes in (down, across))
+    too_wide = across and columns > max(rows, MOST_COLUMNS)
+    return (down, across) if down and not too_wide else (across, down)
 
 
 def joined(row: Any, axes: list[str]) -> str:

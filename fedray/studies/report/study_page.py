@@ -118,9 +118,12 @@ def _curves(study: Study, metric: str) -> Part:
 
     titles = list(dict.fromkeys(title for title, _ in curves))
     styles, shown = _styles([line for _, line in curves]), titles[:MOST_PANELS]
-    columns = 2 if len(shown) == 4 else min(3, len(shown))
-    rows = -(-len(shown) // columns)
-    figure, panels = parts.new_figure(0.9 + 2.2 * rows, columns, rows, sharey=True)
+    columns = 2 if len(shown) == 4 else 5 if len(shown) > 12 else min(3, len(shown))
+    rows, height = -(-len(shown) // columns), 1.6 if columns == 5 else 2.2
+    figure, panels = parts.new_figure(0.9 + height * rows, columns, rows, sharey=True)
+    # Next-token accuracy would fill only the lowest part of a full scale.
+    top = 1.0 if metric == "backdoor_accuracy" else min(1.0, 1.5 * study.rounds[metric].max())
+    limits = -0.02 * top, 1.02 * top or 1.0
     for panel in panels[len(shown) :]:
         panel.set_visible(False)
     for (title, line), seeds in curves.items():
@@ -133,7 +136,7 @@ def _curves(study: Study, metric: str) -> Part:
         marker = "o" if len(band) < 12 else None
         panel.plot(band.index, band["mean"], marker=marker, markersize=3, **styles[line])
         panel.fill_between(band.index, band["low"], band["high"], color=colour, alpha=0.13, lw=0)
-        panel.set(title=parts.shortened(title), xlabel="round", ylim=(-0.02, 1.02))
+        panel.set(title=parts.shortened(title, 144 // columns), xlabel="round", ylim=limits)
         parts.whole_ticks(panel)
         parts.label_metric(panel, metric)
     parts.add_legend(figure, {name: Line2D([], [], **s) for name, s in styles.items() if name})
