@@ -171,8 +171,9 @@ def list_(
 
 
 def _wrapped(text: str, indent: int) -> str:
+    first, later = " " * indent, " " * (indent + 4)
     return textwrap.fill(
-        text, 100, initial_indent=" " * indent, subsequent_indent=" " * (indent + 4)
+        text, 100, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
     )
 
 
