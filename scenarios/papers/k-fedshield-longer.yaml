@@ -17,3 +17,5 @@ sweep:
     pgd, oracle: {defense: [oracle]}
     pgd, level: {defense: [{kind: k_fedshield, features: [level], aggregation: mean}]}
     pgd, k-fedshield: {model.kind: dps, defense: [k_fedshield]}
+    pgd, k-fedshield, level: {model.kind: dps, defense: [{kind: k_fedshield, features: [level]}]}
+    pgd, k-fedshield, no purification: {model.kind: dps, model.purify: 0, defense: [k_fedshield]}
