@@ -19,3 +19,9 @@ sweep:
     pgd, k-fedshield: {model.kind: dps, defense: [k_fedshield]}
     pgd, k-fedshield, level: {model.kind: dps, defense: [{kind: k_fedshield, features: [level]}]}
     pgd, k-fedshield, no purification: {model.kind: dps, model.purify: 0, defense: [k_fedshield]}
+    pgd, k-fedshield, plain mean: {model.kind: dps, defense: [{kind: k_fedshield, aggregation: mean}]}
+    pgd, k-fedshield, level, plain mean:
+      model.kind: dps
+      defense: [{kind: k_fedshield, features: [level], aggregation: mean}]
+    dps, no attack: {model.kind: dps, attackers: []}
+    dps, pgd: {model.kind: dps}
