@@ -66,7 +66,7 @@ def test_bundled_scenarios_pass_check(name, monkeypatch):
         shared("")
     Path("detector").write_bytes(Detector({}, []).to_bytes())
     monkeypatch.setenv("FEDRAY_DETECTOR", str(Path("detector").absolute()))
-    one_seed = ["sweep.seed=[0]"] * ("seed" in (document.get("sweep") or {}))
+    one_seed = ["sweep.seed=[0]"] * bool((document.get("sweep") or {}).get("seed"))
     try:
         assert "is ready to run" in fedray.check(name, changes=one_seed)
     except fedray.InputError as error:

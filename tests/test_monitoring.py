@@ -109,7 +109,7 @@ def test_prometheus_scrapes_live_runs_and_answers_every_dashboard_query(hearts, 
     shutil.copy(DEPLOY / "prometheus/alerts.yml", ".")
 
     def scraped_after(moment):
-        return any(float(one["value"][1]) > moment for one in ask("timestamp(up == 1)"))
+        return any(float(one["value"][1]) > moment for one in ask("timestamp(up) and up == 1"))
 
     def slowly(writer, progress):
         moment = time.time()
