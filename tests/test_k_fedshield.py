@@ -14,7 +14,7 @@ from fedray.core.updates import Updates
 from fedray.policies.chain import Chain, Intake
 from fedray.policies.loss_detector import Detector, outliers
 from fedray.policies.stage import DEFENSES, ServerView
-from fedray.tasks.cardiac.dps import from_kspace, independence_loss, to_kspace
+from fedray.tasks.cardiac.dps import EncoderBlock, from_kspace, independence_loss, to_kspace
 
 DPS = {"kind": "dps"}
 LEVEL = {"kind": "k_fedshield", "features": ["level"], "aggregation": "mean"}
@@ -36,6 +36,13 @@ def test_kspace_is_numpys_transform_and_comes_back():
         to_kspace(images), np.hstack([expected.real, expected.imag]), atol=1e-6
     )
     torch.testing.assert_close(from_kspace(to_kspace(images))[:, :1], images)
+
+
+def test_a_new_encoder_block_gives_multiples_of_the_picture_and_no_mirrored_ghost():
+    image = torch.rand(1, 1, 6, 6, generator=torch.Generator().manual_seed(0))
+    channels = from_kspace(EncoderBlock(2, 8, parts=2)(to_kspace(image))).detach()[0].flatten(1)
+    assert channels.norm() > image.norm()
+    assert torch.linalg.matrix_rank(torch.cat([channels, image.view(1, -1)]), atol=1e-4) == 1
 
 
 def test_the_independence_loss_is_the_mean_squared_correlation():

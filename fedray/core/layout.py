@@ -43,7 +43,8 @@ class Layout:
 
 
 def _local_prefixes(model: nn.Module) -> tuple[str, ...]:
-    return tuple(f"{name}." for name, part in model.named_modules() if "stays_local" in vars(part))
+    parts = model.named_modules()
+    return tuple(f"{name}." for name, part in parts if getattr(part, "stays_local", False))
 
 
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:

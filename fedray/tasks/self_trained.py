@@ -8,7 +8,7 @@ from fedray.core.arrays import State
 
 
 class SelfTrained(nn.Module):
-    """Its submodules that set `self.stays_local = True` are each client's own, and never travel."""
+    """Its submodules with `stays_local = True` are each client's own, and never travel."""
 
     one_by_one_because = "it brings its own training"
     personal = False

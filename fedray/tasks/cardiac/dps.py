@@ -8,18 +8,19 @@ from torch import Tensor, nn
 
 from fedray.core.arrays import State
 from fedray.core.settings import Whole
-from fedray.tasks.cardiac.unet import check_levels, convolution, favour_background, group_norm
+from fedray.tasks.cardiac.unet import UNetwork, check_levels, convolution, group_norm
 from fedray.tasks.images.networks import Residual
 from fedray.tasks.self_trained import SelfTrained
 from fedray.tasks.task import Model, Task
 
 ZETA = 1e-9
+RESIDUAL_SCALE = 0.1
 Channels = Annotated[int, Field(ge=4, le=4096, multiple_of=4)]
 
 
 class Dps(Model):
     """k-FedShield's decoupled purification and segmentation. An encoder on the image's Fourier
-    transform feeds a segmentation decoder, and a purification decoder that stays on the client.
+    transform feeds a U-Net that segments, and a purification decoder that stays on the client.
 
     It trains on the Dice loss + the purifier's mean absolute error + the mean squared correlation
     of the two decoders' features. A client that a defense has flagged purifies its images first.
@@ -42,12 +43,13 @@ class DpsNetwork(SelfTrained):
     def __init__(self, colours: int, classes: int, settings: Dps) -> None:
         super().__init__()
         self.kspace, self.repeats = settings.domain == "kspace", settings.purify
-        widths = [colours * (2 if self.kspace else 1), *settings.channels]
-        self.encoder = nn.ModuleList(EncoderBlock(*pair) for pair in pairwise(widths))
-        self.segmenter = Decoder(settings.channels, classes, sees_finest=True)
-        self.purifier = Decoder(settings.channels, colours, sees_finest=False)
-        self.purifier.stays_local = True
-        favour_background(self.segmenter.head)
+        parts = 2 if self.kspace else 1
+        widths = [colours * parts, *settings.channels]
+        self.encoder = nn.ModuleList(EncoderBlock(*pair, parts) for pair in pairwise(widths))
+        # Convolving k-space finds no edges or shapes, so the segmenter needs a way down of its own.
+        halves = [width // 2 for width in settings.channels]
+        self.segmenter = UNetwork(halves, settings.channels, classes, group_norm)
+        self.purifier = Purifier(settings.channels, colours)
         self.flagged = False
 
     def forward(self, images: Tensor) -> Tensor:
@@ -98,7 +100,7 @@ class DpsNetwork(SelfTrained):
         return images
 
     def _segment(self, levels: list[tuple[Tensor, ...]]) -> Tensor:
-        logits: Tensor = self.segmenter([self._as_image(own) for _, own in levels])
+        logits: Tensor = self.segmenter(*(self._as_image(own) for _, own in levels))
         return logits
 
     def _as_image(self, features: Tensor) -> Tensor:
@@ -106,13 +108,13 @@ class DpsNetwork(SelfTrained):
 
 
 def to_kspace(images: Tensor) -> Tensor:
-    """Real channels, then imaginary ones, with the low frequencies in the middle."""
+    """A real and an imaginary channel in turn, with the low frequencies in the middle."""
     spectrum = torch.fft.fftshift(torch.fft.fft2(images, norm="ortho"), dim=(-2, -1))
-    return torch.cat([spectrum.real, spectrum.imag], dim=1)
+    return torch.stack([spectrum.real, spectrum.imag], dim=2).flatten(1, 2)
 
 
 def from_kspace(features: Tensor) -> Tensor:
-    spectrum = torch.fft.ifftshift(torch.complex(*features.chunk(2, dim=1)), dim=(-2, -1))
+    spectrum = torch.fft.ifftshift(torch.complex(features[:, ::2], features[:, 1::2]), dim=(-2, -1))
     images = torch.fft.ifft2(spectrum, norm="ortho")
     return torch.cat([images.real, images.imag], dim=1)
 
@@ -127,34 +129,39 @@ def independence_loss(first: Tensor, second: Tensor) -> Tensor:
 
 
 class EncoderBlock(nn.Module):
-    """It starts as its linear shortcut, which keeps the phases and so the picture."""
+    """It starts as its linear shortcut and leaves it slowly: that keeps the phases, and so the
+    picture.
+    """
 
-    def __init__(self, before: int, after: int) -> None:
+    def __init__(self, before: int, after: int, parts: int) -> None:
         super().__init__()
         last = nn.Conv2d(after, after, 3, padding=1, bias=False)
         self.body = nn.Sequential(*convolution(before, after), last)
         self.shortcut = nn.Conv2d(before, after, 1, bias=False)
         nn.init.zeros_(last.weight)
-        nn.init.orthogonal_(self.shortcut.weight, gain=(after / before) ** 0.5)
+        # Alike for the real and the imaginary part: else a half-turned ghost overlays the picture.
+        mixing = torch.empty(after // parts, before // parts)
+        nn.init.orthogonal_(mixing, gain=(after / before) ** 0.5)
+        self.shortcut.weight.detach()[..., 0, 0] = torch.kron(mixing, torch.eye(parts))
 
     def forward(self, features: Tensor) -> Tensor:
-        result: Tensor = self.shortcut(features) + self.body(features)
+        result: Tensor = self.shortcut(features) + RESIDUAL_SCALE * self.body(features)
         return result
 
 
-class Decoder(nn.Module):
-    stays_local: bool
+class Purifier(nn.Module):
+    """It never sees the finest level, through which a perturbation would pass unchanged."""
 
-    def __init__(self, channels: list[int], outputs: int, sees_finest: bool) -> None:
+    stays_local = True
+
+    def __init__(self, channels: list[int], colours: int) -> None:
         super().__init__()
-        skips = [channels[0] // 2 * sees_finest, *(width // 2 for width in channels[1:])]
         self.narrow = nn.ModuleList(
             nn.Conv2d(wide, narrow // 2, 1) for wide, narrow in pairwise(reversed(channels))
         )
-        below = [*(width // 2 for width in channels[:-1]), 0]
-        levels = reversed(list(zip(skips, below, channels, strict=True)))
-        self.blocks = nn.ModuleList(_residual(skip + up, width) for skip, up, width in levels)
-        self.head = nn.Conv2d(channels[0], outputs, 1)
+        inputs = [channels[0] // 2, *channels[1:-1], channels[-1] // 2]
+        self.blocks = nn.ModuleList(map(_residual, reversed(inputs), reversed(channels)))
+        self.head = nn.Conv2d(channels[0], colours, 1)
 
     def forward(self, skips: list[Tensor]) -> Tensor:
         features = self.blocks[0](skips.pop())

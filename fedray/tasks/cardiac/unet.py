@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from math import gcd
 from typing import Annotated, Literal
 
@@ -47,12 +47,15 @@ class Unet(Model):
     def build(self, task: Task) -> nn.Module:
         check_levels(task, len(self.channels))
         norms: dict[str, Norm] = {"group": group_norm, "batch": nn.BatchNorm2d, "dual": DualNorm}
-        network = UNetwork(task.input_shape[0], self.channels, len(task.classes), norms[self.norm])
+        colours, classes = task.input_shape[0], len(task.classes)
+        network = UNetwork([colours], self.channels, classes, norms[self.norm])
         return DualNormNetwork(network) if self.norm == "dual" else network
 
 
 class UNetwork(nn.Module):
-    def __init__(self, colours: int, channels: list[int], classes: int, norm: Norm) -> None:
+    """`inputs` are the channels that enter at each level, from the finest."""
+
+    def __init__(self, inputs: list[int], channels: list[int], classes: int, norm: Norm) -> None:
         super().__init__()
 
         def block(before: int, after: int) -> nn.Module:
@@ -60,27 +63,24 @@ class UNetwork(nn.Module):
                 *convolution(before, after, norm), *convolution(after, after, norm)
             )
 
-        self.down = nn.ModuleList(block(*pair) for pair in pairwise([colours, *channels]))
+        falling = zip_longest(inputs, [0, *channels[:-1]], channels, fillvalue=0)
+        self.down = nn.ModuleList(block(new + above, width) for new, above, width in falling)
         rising = list(pairwise(reversed(channels)))
         self.narrow = nn.ModuleList(nn.Conv2d(wide, narrow, 1) for wide, narrow in rising)
         self.up = nn.ModuleList(block(2 * narrow, narrow) for _, narrow in rising)
         self.head = nn.Conv2d(channels[0], classes, 1)
-        favour_background(self.head)
+        # Most pixels are background, and a Dice loss is slow to learn that from an even start.
+        assert self.head.bias is not None
+        self.head.bias.detach().zero_()[0] = 3
 
-    def forward(self, images: Tensor) -> Tensor:
-        skips: list[Tensor] = []
-        for block in self.down:
-            skips.append(block(nn.functional.max_pool2d(skips[-1], 2) if skips else images))
+    def forward(self, images: Tensor, *coarser: Tensor) -> Tensor:
+        skips = [self.down[0](images)]
+        for block, new in zip_longest(self.down[1:], coarser):
+            pooled = nn.functional.max_pool2d(skips[-1], 2)
+            skips.append(block(pooled if new is None else torch.cat([pooled, new], dim=1)))
         features = skips.pop()
         for narrow, block in zip(self.narrow, self.up, strict=True):
             larger = nn.functional.interpolate(narrow(features), scale_factor=2.0)
             features = block(torch.cat([skips.pop(), larger], dim=1))
         logits: Tensor = self.head(features)
         return logits
-
-
-@torch.no_grad()
-def favour_background(head: nn.Conv2d) -> None:
-    """Most pixels are background, and a Dice loss is slow to learn that from an even start."""
-    assert head.bias is not None
-    head.bias.zero_()[0] = 3
