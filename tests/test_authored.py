@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 from pathlib import Path
 
 import numpy as np
@@ -189,6 +190,15 @@ def test_bad_files_are_refused_with_the_cause(content, says):
     Path("bad.jsonl").write_bytes(content)
     with pytest.raises(fedray.InputError, match=f"^data.*{says}"):
         set_up(scenario("bad.jsonl"))
+
+
+@pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("xz", lzma), ("zip", gzip)])
+@pytest.mark.parametrize("data", [{"kind": "authored_text"}, {"kind": "table", "label": "author"}])
+def test_a_damaged_archive_is_refused_by_name(data, suffix, packer):
+    packed, path = packer.compress(Path(write(chat())).read_bytes()), f"bad.jsonl.{suffix}"
+    Path(path).write_bytes(packed[:12] + b"\xff" * 48 + packed[60:])
+    with pytest.raises(fedray.InputError, match=f"can't read .*{path}"):
+        set_up({"data": data | {"path": path}})
 
 
 @pytest.mark.parametrize(

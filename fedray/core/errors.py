@@ -1,10 +1,16 @@
 """The errors that reach users."""
 
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from lzma import LZMAError
+from zipfile import BadZipFile
 
 Key = tuple[str | int, ...]
+
+UNREADABLE = (OSError, EOFError, zlib.error, LZMAError, BadZipFile)
+"""What reading a missing, cut or damaged file raises, compressed or not."""
 
 
 class InputError(ValueError):

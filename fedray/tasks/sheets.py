@@ -11,7 +11,7 @@ import fsspec
 import pandas as pd
 from pydantic import Field
 
-from fedray.core.errors import InputError, suggest, under
+from fedray.core.errors import UNREADABLE, InputError, suggest, under
 from fedray.core.settings import FilePath
 from fedray.tasks.hub import class_names, hub_splits
 from fedray.tasks.sources import OwnData
@@ -62,7 +62,7 @@ class SheetData(OwnData):
             ) from error
         except FileNotFoundError as error:
             raise InputError(f"there is no file {path}.") from error
-        except (OSError, ValueError, LookupError, EOFError) as error:
+        except (*UNREADABLE, ValueError, LookupError) as error:
             raise InputError(f"can't read {path}: {error}") from error
 
     def _delimited(self, path: Path) -> pd.DataFrame:

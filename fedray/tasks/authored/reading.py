@@ -12,7 +12,7 @@ from typing import Any
 
 import fsspec
 
-from fedray.core.errors import InputError, suggest
+from fedray.core.errors import UNREADABLE, InputError, suggest
 from fedray.tasks.hub import hub_splits
 
 SHARDS, TEST_FILE = "shard_by_author", "test_data.json"
@@ -110,7 +110,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path.name} is not UTF-8 text. Unpack it, or save it so.") from error
     except FileNotFoundError as error:
         raise InputError(f"there is no file {path}.") from error
-    except (OSError, EOFError) as error:
+    except UNREADABLE as error:
         raise InputError(f"can't read {path}: {error}") from error
 
 

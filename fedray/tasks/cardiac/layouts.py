@@ -1,7 +1,6 @@
 """The folders of ACDC and M&Ms as their makers give them out."""
 
 import csv
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedray.core.arrays import Array
-from fedray.core.errors import InputError
+from fedray.core.errors import UNREADABLE, InputError
 
 CLASSES = ["background", "rv", "myocardium", "lv"]
 MNMS_COLUMNS = ("External code", "Centre", "Pathology", "ED", "ES")
@@ -138,6 +137,6 @@ def _volume(path: Path, frame: int | None) -> Array:
     try:
         voxels = nibabel.load(path).dataobj
         return np.asarray(voxels if frame is None else voxels[..., frame], dtype=np.float32)
-    except (OSError, EOFError, ValueError, IndexError, zlib.error, ImageFileError) as error:
+    except (*UNREADABLE, ValueError, IndexError, ImageFileError) as error:
         at = "" if frame is None else f" at frame {frame}"
         raise InputError(f"can't read {path}{at}: {error}") from error

@@ -1,14 +1,13 @@
 """Image sets that come as IDX files."""
 
 import gzip
-import zlib
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
 from fedray.core.arrays import Array
-from fedray.core.errors import InputError
+from fedray.core.errors import UNREADABLE, InputError
 from fedray.tasks.images.task import image_task
 from fedray.tasks.sources import Source
 from fedray.tasks.task import Data, Task
@@ -27,7 +26,7 @@ def read_idx(path: Path, axes: int) -> Array:
             raise ValueError(f"it does not hold bytes in {axes} axes")
         shape = np.frombuffer(content, ">u4", count=axes, offset=4)
         return np.frombuffer(content, np.uint8, offset=4 + 4 * axes).reshape(shape)
-    except (OSError, EOFError, ValueError, zlib.error) as error:
+    except (*UNREADABLE, ValueError) as error:
         raise InputError(f"{path} is no whole, gzipped IDX file: {error}") from error
 
 

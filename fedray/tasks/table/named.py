@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from fedray.core.errors import InputError
+from fedray.core.errors import UNREADABLE, InputError
 from fedray.tasks.sources import Source
 from fedray.tasks.splits import task_from_arrays
 from fedray.tasks.table.encoding import table_task
@@ -56,7 +56,7 @@ class UciIncome(Data):
                 part["income"] = part["income"].str.strip().str.removesuffix(".")
                 if part["income"].nunique(dropna=False) != 2:
                     raise ValueError("it does not have two income classes")
-            except (OSError, ValueError, EOFError) as error:
+            except (*UNREADABLE, ValueError) as error:
                 raise InputError(f"{path} is not the file that UCI publishes: {error}") from error
             parts.append(part)
         table = pd.concat(parts, ignore_index=True)
