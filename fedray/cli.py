@@ -1,5 +1,6 @@
 """The `fedray` command. Exit codes: 0 done, 2 bad input, 1 anything else."""
 
+import gc
 import json
 import signal
 import sys
@@ -48,6 +49,15 @@ Host = Annotated[
 LOOPBACK = "127.0.0.1"
 
 
+def _import_quickly() -> None:
+    """Torch makes many objects and keeps them. Searching those for garbage takes half a second."""
+    gc.disable()
+    from fedray import api  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
+
+
 def _live(address: str | None, port: int | None, host: str) -> dict[str, Any]:
     return {"address": address, "metrics_port": port, "metrics_host": host, "progress": True}
 
@@ -62,6 +72,7 @@ def run(
     metrics_host: Host = LOOPBACK,
 ) -> None:
     """Run a scenario."""
+    _import_quickly()
     live = _live(address, metrics_port, metrics_host)
     _conclude(fedray.run(scenario, out, changes=changes or [], **live))
 
@@ -145,6 +156,7 @@ def detector(
 @app.command()
 def check(scenario: ScenarioName, changes: Changes = None, address: Address = None) -> None:
     """Validate a scenario and print its plan, without starting Ray."""
+    _import_quickly()
     print(fedray.check(scenario, changes=changes or [], address=address))
 
 
