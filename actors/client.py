@@ -49,7 +49,9 @@ class ClientActor:
         self._forget()
 
     def describe(self) -> dict[str, Any]:
-        device = torch.cuda.get_device_name() if self.device == "cuda" else "cpu"
+        # Another instruction set rounds otherwise, and training makes whole points of that.
+        cpu = f"cpu ({torch.backends.cpu.get_cpu_capability()})"
+        device = torch.cuda.get_device_name() if self.device == "cuda" else cpu
         return describe_process() | {"gpus": list(map(str, ray.get_gpu_ids())), "device": device}
 
     def _forget(self) -> None:

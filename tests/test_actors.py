@@ -14,6 +14,7 @@ import psutil
 import pytest
 from safetensors.numpy import load_file
 from support import FEDRAY, attackers, command, descendants, simulate, tiny, wait_for
+from torch.backends.cpu import get_cpu_capability
 
 import fedray
 from fedray import launch
@@ -153,6 +154,17 @@ def test_a_stopped_command_resumes_to_the_same_bits(undisturbed, stop):
     assert stopped.status == "interrupted" and 50 <= len(stopped.rounds) < 300
     assert len(stopped.updates) >= 7
     assert_same(fedray.resume("out"), undisturbed)
+
+
+@pytest.mark.skipif(get_cpu_capability() == "DEFAULT", reason="this CPU has one instruction set")
+def test_resuming_on_another_instruction_set_is_recorded_with_a_warning(undisturbed, monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        watched(EVENTFUL | {"resources": {"actors": 1}}, stop_after(50))
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+    [before] = undisturbed.summary["actors"]
+    warning = f"a run on ['{before['device']}', 'cpu (DEFAULT)'] is not repeatable"
+    assert warning in command("resume", "out").stderr
+    assert [actor["device"] for actor in fedray.load("out").summary["actors"]] == ["cpu (DEFAULT)"]
 
 
 def test_resume_refuses_what_would_give_another_run():

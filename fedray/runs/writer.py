@@ -27,7 +27,8 @@ from fedray.runs.progress import Ending, Progress
 
 LOGS = (files.ROUNDS, files.JOURNAL, files.TELEMETRY)
 CHECKPOINTS = (files.STATE, files.PREVIOUS_STATE)
-COUNTED = (
+CHECKPOINTED = (
+    "actors",
     "rounds",
     "shared_rounds",
     "virtual_time",
@@ -182,7 +183,7 @@ class RunWriter:
             "data": self.setup.data_fingerprint,
             "logs": {name: (self.folder / name).stat().st_size for name in LOGS},
             "timed": self.timed,
-            "summary": {key: self.summary[key] for key in COUNTED},
+            "summary": {key: self.summary[key] for key in CHECKPOINTED},
         }
         if (self.folder / files.STATE).exists():
             (self.folder / files.STATE).replace(self.folder / files.PREVIOUS_STATE)
