@@ -21,7 +21,15 @@ sweep:
     no purification: {model.purify: 0}
     no purification, first only: {model.purify: 0, defense.0.features: [first]}
     no purification, second only: {model.purify: 0, defense.0.features: [second]}
+    purify once: {model.purify: 1}
+    purify twice: {model.purify: 2}
+    purify four times: {model.purify: 4}
     plain mean: {defense.0.aggregation: mean}
+    no defense: {defense: []}
+    3 attackers: {attackers.0.clients.count: 3}
+    3 attackers, no defense: {attackers.0.clients.count: 3, defense: []}
+    4 attackers: {attackers.0.clients.count: 4}
+    4 attackers, no defense: {attackers.0.clients.count: 4, defense: []}
     u-net, level: {model.kind: unet, defense: [{kind: k_fedshield, features: [level], aggregation: mean}]}
     u-net, level, forged:
       model.kind: unet
