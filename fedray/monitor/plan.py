@@ -8,9 +8,8 @@ from fedray.core.windows import Window
 from fedray.engine.memory import memory_needed
 from fedray.engine.privacy import account
 from fedray.engine.setup import Setup
+from fedray.monitor.data_plan import SHOWN, describe_data, few
 from fedray.monitor.summary import aligned, privacy_in_words
-
-SHOWN = 12
 
 
 def describe_plan(setup: Setup) -> str:
@@ -21,7 +20,7 @@ def describe_plan(setup: Setup) -> str:
     privacy = account(setup, scenario.rounds)
     earlier = {"warm start": scenario.warm_start, "surrogate": scenario.surrogate}
     rows = [
-        *_data(setup),
+        *describe_data(setup),
         ("model", brief(scenario.model)),
         *((name, f"{one.kind}, {one.rounds:,} rounds") for name, one in earlier.items() if one),
         ("exchange", f"{brief(scenario.exchange)}, {outline.upload_size:,} values an upload"),
@@ -61,41 +60,11 @@ def brief(block: BaseModel | None) -> str:
     return f"{kind}({', '.join(shown)})" if shown else kind
 
 
-def _few(names: list[str]) -> str:
-    return ", ".join(names[:SHOWN]) + (", ..." if len(names) > SHOWN else "")
-
-
-def _data(setup: Setup) -> list[tuple[str, str]]:
-    task = setup.task
-    splits = ", ".join(f"{len(rows):,} {name}" for name, rows in task.splits.items() if len(rows))
-    inputs = " x ".join(map(str, task.input_shape))
-    rows = [
-        ("data", f"{setup.scenario.data.kind}: {splits} rows of {inputs} inputs"),
-        ("classes", f"{len(task.classes):,}: {_few(task.classes)}"),
-    ]
-    for unit in ("authors", "patients"):
-        if counts := task.description.get(unit):
-            rows.append((unit, ", ".join(f"{n:,} {split}" for split, n in counts.items() if n)))
-    if dropped := task.description.get("dropped_rows"):
-        rows.append(
-            ("dropped", ", ".join(f"{count:,} {why} rows" for why, count in dropped.items()))
-        )
-    columns = task.description.get("columns", [])
-    numbers = [column["column"] for column in columns if "mean" in column]
-    categories = [
-        f"{column['column']} ({len(column['categories']) or 'unused: no value occurs twice'})"
-        for column in columns
-        if "categories" in column
-    ]
-    named = (("numbers", numbers), ("categories", categories))
-    return rows + [(label, _few(names)) for label, names in named if names]
-
-
 def _attackers(setup: Setup) -> list[tuple[str, str]]:
     rows = []
     for index, group in enumerate(setup.scenario.attackers):
         members = setup.population.members(index)
-        ids = _few([str(client) for client in members[: SHOWN + 1]])
+        ids = few([str(client) for client in members[: SHOWN + 1]])
         about = f"knowledge {group.knowledge}" + f", join in round {group.joins}" * (
             group.joins > 1
         )
