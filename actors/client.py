@@ -13,6 +13,7 @@ from fedray.actors.line import Handle, Line
 from fedray.actors.parcel import Parcel
 from fedray.actors.process import describe_process, tune_process
 from fedray.core.arrays import Array
+from fedray.core.errors import RunError
 from fedray.engine.jobs import ClientSide, Order
 
 
@@ -40,6 +41,7 @@ class Reply(NamedTuple):
 class ClientActor:
     def __init__(self, threads: int, gpu_share: float) -> None:
         tune_process(threads)
+        self.given_gpu = bool(gpu_share)
         self.device = "cuda" if gpu_share and torch.cuda.is_available() else "cpu"
         if self.device == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -63,6 +65,12 @@ class ClientActor:
 
     def load(self, builder: Parcel, node: str, handles: tuple[Handle, Handle] | None) -> bool:
         """Returns whether it is near enough to the server to open its files."""
+        if self.given_gpu and self.device != "cuda":
+            raise RunError(
+                f"Ray gave an actor GPU {', '.join(map(str, ray.get_gpu_ids()))}, but torch "
+                f"{torch.__version__} can't use it. Check that node's driver and its build of "
+                "torch, or ask for CPUs with `resources: {gpus_per_actor: 0}` in a new run."
+            )
         self._forget()
         gc.collect()  # Two large models need not be alive at once.
         self.side, self.run = builder.open()(self.device), builder.reference.hex()

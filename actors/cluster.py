@@ -4,10 +4,12 @@ import atexit
 import logging
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -83,12 +85,24 @@ def join(address: str | None) -> None:
     import ray
 
     try:
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        _init(address=address)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(
             f"can't join the Ray cluster at {address}: {str(error).splitlines()[0]} Run this on "
             "one of its nodes, with its token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
         ) from error
+
+
+def _init(**options: Any) -> None:
+    """Ray takes SIGTERM over, to print a native stack dump and end its daemons before the run
+    has been saved. The process gets its own handler back.
+    """
+    import ray
+
+    handler = signal.getsignal(signal.SIGTERM)
+    ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 def _reach(address: str) -> str:
@@ -128,22 +142,18 @@ def ensure_running(machine: Machine | None = None) -> None:
     if running():
         return
     keep_private()
-    import ray
-
     parent = tempfile.gettempdir()
     scratch = tempfile.mkdtemp(
         prefix="fr", dir=parent if len(parent) <= LONGEST_TEMP_DIR else "/tmp"
     )
     machine = machine or Machine.here()
     try:
-        ray.init(
+        _init(
             address="local",
             include_dashboard=False,
             num_cpus=machine.cores,
             num_gpus=machine.gpus,
             object_store_memory=_store_bytes(),
-            logging_level=logging.ERROR,
-            log_to_driver=False,
             _temp_dir=scratch,
         )
     except Exception as error:

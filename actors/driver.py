@@ -33,7 +33,7 @@ def drive(
     missing = 0
     try:
         team, described = _ready_team(writer, lane)
-        writer.summary["actors"] = _placement(team, described[1:], writer.summary["actors"])
+        writer.summary["actors"] = _placement(described[1:], writer.summary["actors"])
         setup = Parcel.of(writer.setup, writer.setup.plugins)
         _await(team.server.begin.remote(setup, team.clients, checkpoint), lane.stop)
         coming = team.server.advance.remote(pause_after)
@@ -80,7 +80,7 @@ def _ready_team(writer: RunWriter, lane: Lane) -> tuple[Team, list[dict[str, Any
 
 
 def _placement(
-    team: Team, clients: list[dict[str, Any]], before_resuming: list[dict[str, Any]]
+    clients: list[dict[str, Any]], before_resuming: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     for client in clients:
         if client["versions"] != versions():
@@ -88,8 +88,6 @@ def _placement(
     devices = {client["device"] for client in (*before_resuming, *clients)}
     if len(devices) > 1:
         print(f"warning: a run on {sorted(devices)} is not repeatable.", file=sys.stderr)
-    if team.shape.gpu_share and any(client["device"].startswith("cpu") for client in clients):
-        print("warning: torch can't use Ray's GPUs, so clients train on the CPU.", file=sys.stderr)
     return [{key: client[key] for key in ("node", "gpus", "device")} for client in clients]
 
 

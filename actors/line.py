@@ -6,6 +6,7 @@ which carries any exception as usual.
 """
 
 import os
+import pickle
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -53,7 +54,8 @@ class Line:
 
     def send(self, message: object) -> None:
         with suppress(BrokenPipeError):  # The next `receive` tells.
-            self.writing.send(message)
+            # Connection.send would hand tensors over in torch's shared memory, behind a key.
+            self.writing.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
     def receive(self) -> Any:
         """None once the other end has gone."""

@@ -1,6 +1,7 @@
 """fedray from Python. Bad input raises `fedray.InputError`, a ValueError."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -142,7 +143,9 @@ def resume(
             begun = files.read_versioned(path / files.SEARCH)
             campaign.Campaign(path, exporter, progress).run(begun["name"], campaign.restore(begun))
         elif isinstance(stored := load(path), Study):
-            cells = [] if stored.complete else plan.restore(stored.stored)
+            if stored.stored["format"] < files.FORMAT and not stored.complete:
+                print("warning: an earlier release ran the finished cells.", file=sys.stderr)
+            cells = [] if stored.complete else plan.restore(stored.path, stored.stored)
             Sweep(stored.path, cells, stored.stored["share"], exporter, progress).run()
         elif not stored.complete:
             setup = launch.set_up_again(*read_document(stored.path / files.SCENARIO))

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from fedray.core.arrays import State
+from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
 from fedray.core.updates import Payload
 from fedray.tasks.task import Task, Trigger
 from fedray.training.steering import Steering, Trainee
 
 ATTACKS = Family("attacks", "attack")
+HOOKS = ("craft", "poison", "steer", "rewrite", "report", "delay")
 
 Knowledge = Literal["own", "colluding", "omniscient"]
 KNOWLEDGE: tuple[Knowledge, ...] = ("own", "colluding", "omniscient")
@@ -62,6 +65,18 @@ class Attack(Kind):
     only_for: ClassVar[Payload | None] = None
     needs_backdoor: ClassVar[bool] = False
     needs_surrogate: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _has_a_hook(self) -> Self:
+        if isinstance(self, InformedAttack):
+            if type(self).forge is InformedAttack.forge or self.overrides("rewrite"):
+                raise InputError(f"{self.kind} is an InformedAttack: override forge, not rewrite.")
+        elif not any(map(self.overrides, HOOKS)):
+            raise InputError(
+                f"{self.kind} does nothing. Override one of {', '.join(HOOKS)}, or derive from "
+                "InformedAttack and override forge."
+            )
+        return self
 
     def craft(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
         """Rows in place of all of the client's, on the CPU. They are made once, and kept."""

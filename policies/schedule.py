@@ -108,5 +108,11 @@ class Entry(Settings):
         return attacks
 
     @property
+    def unconditional(self) -> bool:
+        """Whether it applies to every job in its window of rounds."""
+        conditions = self.time, self.start_when, self.stop_when, self.lie_low
+        return self.every == 1 and self.probability == 1 and not any(conditions)
+
+    @property
     def informed(self) -> bool:
         return any(isinstance(attack, InformedAttack) for attack in self.attack)

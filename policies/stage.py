@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
+from pydantic import model_validator
 from torch import Tensor
 
 from fedray.core.arrays import State
+from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
 from fedray.core.layout import Layout
 from fedray.core.settings import Name
+from fedray.core.state import copy_state
 from fedray.core.streams import stream
 from fedray.core.updates import Payload, Updates
 from fedray.core.windows import Rounds, Window
@@ -57,7 +60,9 @@ class Context:
 
     def tell(self, client: int, message: State) -> None:
         """Send feedback with the client's next job. Each key holds until it is told anew."""
-        self._feedback[client] = self._feedback.get(client, {}) | message
+        # A copy, as the message may hold views of the round's rows.
+        sent = copy_state(message, f"the feedback of {self.name}", deep=True)
+        self._feedback[int(client)] = self._feedback.get(int(client), {}) | sent
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -87,6 +92,12 @@ class Stage(Kind):
     rounds: Rounds = Window()
     """The rounds in which it stands."""
 
+    @model_validator(mode="after")
+    def _has_a_hook(self) -> Self:
+        if not self.hooks():
+            raise InputError(f"{self.kind} does nothing. Override one of {', '.join(HOOKS)}.")
+        return self
+
     def keep(self, updates: Updates, context: Context) -> Tensor:
         """Filter: one boolean a row."""
         raise NotImplementedError
@@ -110,6 +121,13 @@ class Stage(Kind):
     def needs(self) -> tuple[int, str]:
         """The fewest updates for which the rule is defined, and its condition in words."""
         return 1, "n >= 1"
+
+    def fewest_updates(self) -> int:
+        return max(self.needs()[0], 2 if self.compares else 1)
+
+    def tolerates(self, count: int) -> int | None:
+        """How many attackers among `count` updates the rule is made for, if it has a number."""
+        return getattr(self, "f", None)
 
     def check(self, model: Model, task: Task, seed: int) -> str | None:
         """Raise InputError for a run that it can't work in. Returns a digest of any file that it

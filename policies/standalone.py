@@ -61,7 +61,7 @@ def defend_rows(
     server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout, model=model)
     own = None if trusted is None else trusted.to(wide).clone
     intake = Intake(_finite(wide), trusted_update=own)
-    verdict = Chain(settings.defense).apply(Updates.fresh(wide), intake, server)
+    verdict = Chain(settings.defense).apply(Updates.fresh(wide), intake, server, {})
     if verdict.aggregate is None:
         raise InputError(f"there is no aggregate: {verdict.skipped}.")
     accepted = verdict.accepted.to(rows.device)

@@ -132,7 +132,7 @@ def test_a_killed_server_fails_the_run_and_resume_finishes_it(undisturbed):
     assert_same(fedray.resume("out"), undisturbed)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_command_resumes_to_the_same_bits(undisturbed, stop):
     Path("s.yaml").write_text(json.dumps(EVENTFUL))
     process = subprocess.Popen([*FEDRAY, "run", "s.yaml", "--out", "out"], stderr=subprocess.PIPE)
@@ -144,8 +144,10 @@ def test_a_stopped_command_resumes_to_the_same_bits(undisturbed, stop):
         fedray.resume("out")
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(stop)
-    assert process.wait() == (1 if stop == signal.SIGINT else -stop)
+    assert process.wait() == (-stop if stop == signal.SIGKILL else 1)
     wait_for(lambda: not any(map(alive, children)), seconds=30)
+    said = [line for line in process.stderr.read().decode().splitlines() if line[:5] != "round"]
+    assert said == ["Stopped. `fedray resume DIR` continues a run."] * (stop != signal.SIGKILL)
 
     for name in (files.ROUNDS, files.JOURNAL):
         with Path("out", name).open("ab") as torn:

@@ -55,7 +55,12 @@ def test_a_run_is_spread_over_two_nodes_and_outlives_one(tmp_path):
         stranger = command(*arguments, env=environment | {"RAY_AUTH_TOKEN": secrets.token_hex(32)})
         assert stranger.returncode == 2 and "token" in stranger.stderr, stranger.stderr
 
-        shares = "resources={actors: 4, gpus_per_actor: 0.25}"
+        # The GPUs exist in Ray's books only.
+        on_gpus = ["--out", "gpus", "--set", "resources={actors: 4, gpus_per_actor: 0.25}"]
+        no_cuda = command(*arguments, *on_gpus, env=environment)
+        assert no_cuda.returncode == 1 and "can't use it" in no_cuda.stderr, no_cuda.stderr
+
+        shares = "resources={actors: 4, gpus_per_actor: 0}"
         with subprocess.Popen([*FEDRAY, *arguments, "--set", shares], env=environment) as driver:
             try:
                 log = Path("out/rounds.jsonl")
@@ -65,8 +70,9 @@ def test_a_run_is_spread_over_two_nodes_and_outlives_one(tmp_path):
                 Path("open").touch()
             assert driver.wait(240) == 0
 
-    run = fedray.load("out")
-    assert len({(actor["node"], *actor["gpus"]) for actor in run.summary["actors"]}) == 4
+    run, stopped = fedray.load("out"), fedray.load("gpus")
+    assert (stopped.status, stopped.summary["rounds"]) == ("failed", 0)
+    assert len({(actor["node"], *actor["gpus"]) for actor in stopped.summary["actors"]}) == 4
     assert len({actor["node"] for actor in run.summary["actors"]}) == 2
     telemetry = list(map(json.loads, Path("out/telemetry.jsonl").read_text().splitlines()))
     assert sum(line["actor_restarts"] for line in telemetry) == 2

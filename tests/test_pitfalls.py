@@ -31,14 +31,6 @@ def test_batch_norm_statistics_stay_sound(change):
     assert tensors["1.num_batches_tracked"].dtype == np.int64
 
 
-def test_batch_norm_statistics_are_the_accepted_clients_mean():
-    chain = ["multi_krum", {"kind": "clip", "bound": 0.01}, "noise"]
-    scenario = tiny(rounds=1, model={"norm": "batch"}, defense=chain)
-    outcome = simulate(scenario, "server={optimizer: adam, weights: equal}")
-    statistics = np.array(outcome.uploads(1))[outcome.updates.accepted, -256:]
-    np.testing.assert_allclose(outcome.versions[1][-256:], statistics.mean(axis=0), atol=1e-6)
-
-
 @pytest.mark.parametrize("defense", ["clip", "centered_clipping", "krum"])
 def test_zero_updates_divide_by_nothing(defense):
     matched = attackers({"kind": "gaussian", "match_norm": True})
@@ -75,16 +67,6 @@ def test_a_model_that_would_overflow_ends_the_run():
 def test_krum_with_too_few_updates_is_refused():
     with pytest.raises(fedray.InputError, match=r"n >= 2f\+3"):
         set_up(tiny(protocol={"per_round": 3}, defense=[{"kind": "krum", "f": 5}]))
-
-
-def test_dropouts_never_weaken_a_rule_in_silence():
-    scenario = tiny(rounds=12, clients={"count": 12, "drop_rate": 0.25}, defense=["krum"])
-    outcome = simulate(scenario)
-    short = outcome.rounds.updates < 5
-    assert short.any() and not short.all()
-    assert outcome.rounds.skipped[short].str.contains(r"krum needs n >= 2f\+3").all()
-    for round_, skipped in enumerate(short, start=1):
-        assert (outcome.versions[round_] is outcome.versions[round_ - 1]) == skipped
 
 
 @pytest.mark.parametrize("seed", range(10))

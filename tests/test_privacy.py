@@ -50,6 +50,8 @@ def test_the_three_ways_to_write_one_noise_agree():
         ({"warm_start": {"rounds": 1}}, "another run"),
         ({"model": {"norm": "batch"}}, "BatchNorm"),
         ({"attackers": attackers("ipm", group={"knowledge": "omniscient"})}, "omniscient"),
+        ({"attackers": attackers("ipm")}, "colluders"),
+        ({"attackers": attackers("label_flip", per_round=2)}, "not sampled"),
     ],
 )
 def test_there_is_no_number_where_its_conditions_fail(changes, reason):
@@ -106,8 +108,7 @@ def test_the_tray_never_overwrites_rows_that_someone_holds():
     tray = Tray(2, 3)
     for value in range(3):
         tray.put(np.full(3, value))
-    held = torch.from_numpy(tray.take())[:, :1]
+    held = torch.from_numpy(tray.rows)[:, :1]
+    tray.clear()
     tray.put(np.full(3, 9))
-    address = tray.take().ctypes.data
     assert held.flatten().tolist() == [0, 1, 2]
-    assert tray.put(np.zeros(3)).ctypes.data == address

@@ -13,7 +13,7 @@ from support import FEDRAY, attackers, tiny
 
 import fedray
 from fedray.config.reading import read_document
-from fedray.studies import tables
+from fedray.studies import forks, tables
 from fedray.studies.forks import plan_prefixes
 from fedray.studies.plan import plan_study
 
@@ -62,8 +62,14 @@ def test_forked_cells_equal_the_cells_run_alone(study):
 
 def test_prefixes_branch_where_cells_first_differ():
     scenarios = [cell.setup.scenario for cell in cells(STUDY, "sweep.seed=[0]")]
-    found = {(prefix.rounds, prefix.cells) for prefix in plan_prefixes(scenarios)}
-    assert found == {
+    prefixes, parents = plan_prefixes(scenarios)
+    through = {prefix: [] for prefix in prefixes}
+    for cell, prefix in sorted(parents.items()):
+        while prefix:
+            through[prefix].append(cell)
+            prefix = prefix.parent
+    assert all(prefix.cell in members for prefix, members in through.items())
+    assert {(prefix.rounds, tuple(members)) for prefix, members in through.items()} == {
         (4, (0, 1, 2, 3, 4, 5)),
         (6, (0, 1, 4, 5)),
         (6, (2, 3)),
@@ -71,7 +77,18 @@ def test_prefixes_branch_where_cells_first_differ():
         (8, (1, 5)),
     }
     apart = cells(tiny(sweep={"train.lr": [0.1, 0.2], "defense": [[], ["clip"]]}))
-    assert plan_prefixes([cell.setup.scenario for cell in apart]) == []
+    assert plan_prefixes([cell.setup.scenario for cell in apart]) == ([], {})
+
+
+def test_a_thousand_onsets_are_planned_with_a_few_looks_at_each_cell(monkeypatch):
+    onsets = {"attackers.0.schedule.0.rounds": [f"{first}-" for first in range(2, 1002)]}
+    study = tiny(rounds=2000, attackers=attackers("sign_flip"), sweep=onsets)
+    looks, history = [], forks.history
+    monkeypatch.setattr(forks, "history", lambda *args: looks.append(1) or history(*args))
+    # The cell that is attacked from round k shares k - 1 rounds; the last two share 999.
+    saved = sum(range(1, 1000))
+    assert f"shared prefixes save {saved:,}" in fedray.check(study)
+    assert len(looks) == 2000
 
 
 def test_the_summary_agrees_with_scipy(study):

@@ -17,7 +17,7 @@ from ruamel.yaml.scalarbool import ScalarBoolean
 from fedray import scenarios
 from fedray.config.document import Block, Items, locating, merge, set_key
 from fedray.core.errors import InputError, suggest, under
-from fedray.core.settings import WrittenText, resolve_path
+from fedray.core.paths import WrittenText, resolve_path
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -52,8 +52,9 @@ def read_document(source: Source, changes: Sequence[str] = ()) -> tuple[Block, s
     return document, label
 
 
-def as_document(content: Mapping[str, Any]) -> Block:
-    document: Block = _Converter("", Path.cwd()).convert(content)
+def as_document(content: Mapping[str, Any], folder: Path = Path()) -> Block:
+    """Its paths start from `folder`."""
+    document: Block = _Converter("", folder.absolute()).convert(content)
     return document
 
 
@@ -154,7 +155,8 @@ class _Converter:
             problem = TOO_DEEP if depth > MAX_DEPTH else TOO_LARGE
             raise InputError(f"{self.name or 'the scenario'}: {problem}")
         if isinstance(value, Mapping) and value.keys() == {"$text", "$folder"}:
-            return _Converter(self.name, Path(str(value["$folder"])))._scalar(value["$text"])
+            folder = self.folder / str(value["$folder"])
+            return _Converter(self.name, folder)._scalar(value["$text"])
         if isinstance(value, Mapping):
             block = Block()
             for key, item in value.items():

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from fedray.config.document import Block
 from fedray.core.errors import InputError, under
+from fedray.core.paths import resolve_path
 from fedray.core.plugins import Plugin, activate
-from fedray.core.settings import resolve_path
 from fedray.engine.scenario import Scenario
 
 STUDY_KEYS = ("search", "sweep")

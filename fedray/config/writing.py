@@ -1,12 +1,13 @@
 """From settings back to YAML."""
 
 from io import StringIO
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
-from fedray.core.settings import WrittenText
+from fedray.core.paths import WrittenText
 
 
 def plain(value: Any) -> Any:
@@ -18,6 +19,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, list):
         return [plain(item) for item in value]
     return "".join(value) if isinstance(value, str) else value
+
+
+def stored_in(folder: Path, settings: BaseModel) -> dict[str, Any]:
+    """For a file in that folder: the paths within the project start from there."""
+    content: dict[str, Any] = plain(settings.model_dump(mode="json", context={"paths": folder}))
+    return content
 
 
 def with_folders(document: Any) -> Any:

@@ -6,5 +6,5 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-State = dict[str, Any]
-"""What a checkpoint can hold: JSON values, arrays and tensors, nested under text keys."""
+State = dict[Any, Any]
+"""Numbers, text, tensors and arrays, nested in Python's built-in containers."""

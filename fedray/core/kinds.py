@@ -41,7 +41,7 @@ class Family:
 
     def __get_pydantic_core_schema__(self, _: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         dump = core_schema.plain_serializer_function_ser_schema(
-            lambda kind: kind.model_dump(mode="json")
+            lambda kind, info: kind.model_dump(mode="json", context=info.context), info_arg=True
         )
         return core_schema.no_info_plain_validator_function(self.parse, serialization=dump)
 

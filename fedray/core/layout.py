@@ -10,20 +10,33 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array
+from fedray.core.buffers import changing_tensors
 from fedray.core.errors import InputError
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`size` values that defenses judge, then `statistics` BatchNorm values that they don't."""
+    """`size` weights, then `statistics` values of the buffers that training changes."""
 
     shapes: Mapping[str, tuple[int, ...]]
     statistics: int = 0
+    variances: tuple[slice, ...] = ()
+    """Where BatchNorm's variances lie among the buffers."""
 
     @classmethod
     def of(cls, model: nn.Module) -> "Layout":
         shapes = {name: tuple(tensor.shape) for name, tensor in trainable(model).items()}
-        return cls(shapes, sum(tensor.numel() for tensor in running_statistics(model)))
+        end, variances = 0, []
+        for name, tensor in travelling_buffers(model).items():
+            own = slice(end, end := end + tensor.numel())
+            variances += [own] * name.endswith("running_var")
+        return cls(shapes, end, tuple(variances))
+
+    def valid(self, buffers: Tensor) -> Tensor:
+        """With no variance below 0, changed in place."""
+        for own in self.variances:
+            buffers[own].clamp_min_(0)
+        return buffers
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -57,17 +70,17 @@ def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
     }
 
 
-def running_statistics(model: nn.Module) -> list[Tensor]:
+def travelling_buffers(model: nn.Module) -> dict[str, Tensor]:
     local = _local_prefixes(model)
-    return [
-        tensor
-        for name, tensor in model.named_buffers()
-        if name.endswith(("running_mean", "running_var")) and not name.startswith(local)
-    ]
+    return {
+        name: tensor
+        for name, tensor in changing_tensors(model)
+        if tensor.is_floating_point() and not name.startswith(local)
+    }
 
 
 def travelling(model: nn.Module) -> list[Tensor]:
-    return [*trainable(model).values(), *running_statistics(model)]
+    return [*trainable(model).values(), *travelling_buffers(model).values()]
 
 
 def local_tensors(model: nn.Module) -> list[Tensor]:

@@ -1,13 +1,11 @@
 """The base of every block of a scenario, and the field types that blocks share."""
 
-import os
-import re
-from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from fedray.core.errors import InputError, suggest
+from fedray.core.paths import FilePath as FilePath
 
 
 class Settings(BaseModel):
@@ -37,27 +35,6 @@ class Settings(BaseModel):
         return block
 
 
-class WrittenText(str):
-    """Text from a scenario file, which remembers the folder that paths in it start from."""
-
-    folder: Path
-
-
-def resolve_path(text: Any) -> Any:
-    if not isinstance(text, str | os.PathLike):
-        return text
-
-    def variable(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
-            raise InputError(f"the environment variable {match[1]} is not set.")
-        return os.environ[match[1]]
-
-    expanded = os.path.expanduser(re.sub(r"\$\{(\w+)\}", variable, os.fspath(text)))
-    folder = text.folder if isinstance(text, WrittenText) else Path.cwd()
-    return os.path.abspath(folder / expanded)
-
-
-FilePath = Annotated[str, BeforeValidator(resolve_path)]
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Whole = Annotated[int, Field(ge=0, le=10**9)]

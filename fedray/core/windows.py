@@ -19,6 +19,10 @@ class Window:
     def __contains__(self, moment: float) -> bool:
         return self.first <= moment and (self.last is None or moment <= self.last)
 
+    def covers(self, other: "Window") -> bool:
+        ends_inside = self.last is None or (other.last is not None and other.last <= self.last)
+        return other.first >= self.first and ends_inside
+
     def __str__(self) -> str:
         return f"{self.first}-{'' if self.last is None else self.last}"
 

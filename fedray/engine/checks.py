@@ -1,10 +1,16 @@
 """Refusing attackers and defenses that cannot work in their scenario."""
 
+from math import exp
+
 from fedray.core.errors import InputError, under
 from fedray.core.updates import Payload
+from fedray.engine.groups import AttackerGroup
 from fedray.engine.setup import Setup
+from fedray.policies.attack import InformedAttack
 from fedray.policies.chain_checks import check_chain
 from fedray.policies.schedule import Entry
+
+LUCKY_DEVIATIONS = 2
 
 
 def _payload(setup: Setup) -> Payload:
@@ -39,7 +45,23 @@ def check_defense(setup: Setup) -> tuple[str, ...]:
                 if stage.needs_reports and not all(train.report_losses for train in trains):
                     raise InputError(f"{stage.label} needs train.report_losses.")
                 digests.append(stage.check(scenario.model, setup.task, scenario.seed))
+    _check_deadline(setup)
     return tuple(filter(None, digests))
+
+
+def _check_deadline(setup: Setup) -> None:
+    """Refuse a deadline that too few clients can meet, as no replacement would help."""
+    scenario, population = setup.scenario, setup.population
+    groups = scenario.clients.groups
+    latencies = [scenario.clients.latency, *(group.latency for group in groups if group.latency)]
+    # A job's latency is the client's usual one times a lognormal factor.
+    lucky = population.latency * exp(-LUCKY_DEVIATIONS * max(one.jitter for one in latencies))
+    able = int(scenario.protocol.on_time(lucky).sum())
+    neediest = max(scenario.defense, key=lambda stage: stage.fewest_updates(), default=None)
+    if able < (fewest := neediest.fewest_updates() if neediest else 1):
+        who = neediest.label if neediest else "a round"
+        message = f"only {able} client(s) can answer in time, and {who} needs {fewest}."
+        raise InputError(message, ("protocol", "deadline"))
 
 
 def check_attackers(setup: Setup) -> None:
@@ -59,6 +81,44 @@ def check_attackers(setup: Setup) -> None:
                     raise InputError(
                         f"the group and the protocol allow at most {room}.", ("per_round",)
                     )
+                if members:
+                    _check_reachable(group, place)
+                    _check_enough_seen(setup, group, entry, members)
+
+
+def _check_reachable(group: AttackerGroup, place: int) -> None:
+    window = group.schedule[place].rounds
+    if window.last is not None and window.last < group.joins:
+        raise InputError(f"ends before the group joins in round {group.joins}.", ("rounds",))
+    for index, earlier in enumerate(group.schedule[:place]):
+        if earlier.unconditional and earlier.rounds.covers(window):
+            raise InputError(
+                f"can never apply, as entry {index} matches first in all of its rounds. To "
+                "combine attacks, list them in one entry."
+            )
+
+
+def _check_enough_seen(setup: Setup, group: AttackerGroup, entry: Entry, members: int) -> None:
+    """Under asynchrony, a group remembers updates until it has enough."""
+    protocol, clients = setup.scenario.protocol, len(setup.population)
+    if not protocol.synchronous:
+        return
+    at_once = clients if protocol.divisor else protocol.at_once
+    if group.knowledge == "omniscient":
+        most, what = at_once - (entry.per_round or 1), "honest update(s)"
+        advice = "Raise protocol.per_round."
+        if entry.unconditional:
+            most = min(most, clients - members)
+    else:
+        most, what = min(entry.per_round or members, at_once), "update(s) of its group"
+        advice = "Give it more colluders, or `knowledge: omniscient`."
+    for attack in entry.attack:
+        if isinstance(attack, InformedAttack) and most < attack.fewest_seen:
+            raise InputError(
+                f"{attack.kind} can never act: it works from {attack.fewest_seen} updates, and a "
+                f"round shows it at most {most} {what}. {advice}",
+                ("attack",),
+            )
 
 
 def _check_entry(setup: Setup, entry: Entry) -> None:

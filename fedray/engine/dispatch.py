@@ -1,10 +1,12 @@
 """Who is sent the next job, whether it is attacked, and when it will be back."""
 
 from collections.abc import Mapping
+from math import isfinite
 
 import numpy as np
 
 from fedray.core.arrays import Array
+from fedray.core.errors import RunError
 from fedray.core.streams import stream
 from fedray.engine.jobs import Job
 from fedray.engine.plot import Plot
@@ -38,6 +40,9 @@ class Dispatcher:
         drawn = self.rng.binomial(len(population) - barred, expected / len(population))
         return int(drawn) + sum(self.quotas.values())
 
+    def idle_count(self) -> int:
+        return int((~self.busy & ~np.isin(self.setup.population.gang, self.absent)).sum())
+
     def dispatch(self, now: float, deadline: float | None) -> Job:
         setup, client = self.setup, self._next_client()
         number = int(self.job_counts[client])
@@ -54,7 +59,10 @@ class Dispatcher:
             progress = line.progress(self.round, now, setup.scenario.rounds)
             for attack in line.attacks_at(progress):
                 if attack.overrides("delay"):
-                    seconds = max(0.0, attack.delay(now, seconds))
+                    seconds = float(attack.delay(now, seconds))
+                    if not isfinite(seconds):
+                        raise RunError(f"the attack {attack.kind} gave a delay of {seconds}.")
+                    seconds = max(0.0, seconds)
                     # Rounded, so that those who aim at one moment all hit it.
                     arrives_at = max(now, round(now + seconds, TIME_DIGITS))
         job = Job(arrives_at, self.serial, client, number, self.round, now, entry, progress, None)

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from fedray.core.arrays import Array, State
 from fedray.core.phases import Phases
+from fedray.core.state import copy_state
 from fedray.engine.clock import Clock
 from fedray.engine.dispatch import Dispatcher
 from fedray.engine.jobs import Arrival, Job, Order, Result, Workers
@@ -13,6 +13,8 @@ from fedray.engine.setup import Setup
 from fedray.engine.tray import Tray
 
 COMPUTE_AHEAD_BYTES = 2**29
+MOST_LOST_JOBS = 1000
+"""For each replacement that a synchronous round waits for."""
 
 
 class Fleet:
@@ -53,6 +55,26 @@ class Fleet:
             if job.client in self.feedback:
                 self.delivered[job.client] = self.feedback[job.client]
 
+    def replacements(self, count: int, deadline: float | None, answered: set[int]) -> list[Arrival]:
+        """Ask clients outside `answered` until `count` more updates have come, or none is left.
+
+        A job that is lost is given to another client as soon as the server notices.
+        """
+        arrivals: list[Arrival] = []
+        busy = self.dispatcher.busy
+        busy[list(answered)] = True
+        count = min(count, self.dispatcher.idle_count())
+        for _ in range(MOST_LOST_JOBS * count):
+            self.top_up(count - len(arrivals), deadline)
+            if not self.in_flight:
+                break
+            if arrival := self.next_arrival():
+                arrivals.append(arrival)
+                busy[arrival.job.client] = True
+        arrivals += filter(None, [self.next_arrival() for _ in range(self.in_flight)])
+        busy[:] = False
+        return arrivals
+
     def poisson_count(self, expected: int) -> int:
         return self.dispatcher.poisson_count(expected)
 
@@ -72,7 +94,7 @@ class Fleet:
             return None
         result = self.computed.pop(job.serial)
         if result.state is not None:
-            self.states[job.client] = result.state
+            self.states[job.client] = copy_state(result.state, "an attack's `view.state`")
         return Arrival(job, self.tray.put(result.upload), result.loss, result.report)
 
     def _compute_ahead(self) -> None:
@@ -112,10 +134,10 @@ class Fleet:
             "serial": self.dispatcher.serial,
             "plot": self.dispatcher.plot.snapshot(),
             "job_counts": self.dispatcher.job_counts.copy(),
-            "versions": _keyed(str, self._needed_versions()),
-            "states": _keyed(str, self.states),
-            "feedback": _keyed(str, self.feedback),
-            "delivered": _keyed(str, self.delivered),
+            "versions": self._needed_versions(),
+            "states": self.states,
+            "feedback": self.feedback,
+            "delivered": self.delivered,
         }
 
     def restore(self, state: State) -> None:
@@ -124,10 +146,5 @@ class Fleet:
         self.dispatcher.plot.restore(state["plot"])
         self.dispatcher.job_counts = state["job_counts"]
         self.dispatcher.busy[[job.client for job in self.clock.pending]] = True
-        self.versions, self.states, self.feedback, self.delivered = (
-            _keyed(int, state[name]) for name in ("versions", "states", "feedback", "delivered")
-        )
-
-
-def _keyed(kind: type, content: Mapping[Any, Any]) -> dict[Any, Any]:
-    return {kind(key): value for key, value in content.items()}
+        self.versions, self.states = state["versions"], state["states"]
+        self.feedback, self.delivered = state["feedback"], state["delivered"]

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fedray.core.arrays import Array, State
+from fedray.core.shapes import checked_like
 from fedray.core.streams import stream
 from fedray.engine.jobs import Arrival
 from fedray.engine.setup import Setup
@@ -41,7 +43,6 @@ class Forger:
         watchers = [gang for gang, first in self.watch_from.items() if first <= round_]
         synchronous = self.protocol.synchronous
         if synchronous:
-            self.seen = {}
             for arrival in arrivals if watchers else ():
                 self._watch(watchers, arrival)
         sent = []
@@ -50,9 +51,11 @@ class Forger:
                 self._watch(watchers, arrival)
             honest = arrival.job.entry is None
             sent.append(Sent(arrival.upload) if honest else self._forge(round_, arrival, arrivals))
-        if synchronous:
-            self.seen = {}
         return sent
+
+    def close_round(self) -> None:
+        if self.protocol.synchronous:
+            self.seen = {}
 
     def _watch(self, watchers: list[int], arrival: Arrival) -> None:
         update, job = arrival.upload[: self.size], arrival.job
@@ -69,14 +72,17 @@ class Forger:
         attacks = self.setup.entry_of(job.client, job.entry).attacks_at(job.progress)
         acted = []
         for attack in attacks:
-            update = None
+            honest = forged[: self.size]
+            update: Tensor | None = None
             if not isinstance(attack, InformedAttack):
-                update = attack.rewrite(forged[: self.size].clone(), view)
-            elif len(seen) >= attack.fewest_seen:
-                update = attack.forge(torch.from_numpy(np.stack(list(seen))), view)
-            if update is not None:
-                forged[: self.size] = update
-                acted.append(attack.kind)
+                update = attack.rewrite(honest.clone(), view)
+            else:
+                if len(seen) >= attack.fewest_seen:
+                    update = attack.forge(torch.from_numpy(np.stack(list(seen))), view)
+                if update is None:
+                    continue
+            honest[:] = checked_like(honest, update, f"the attack {attack.kind}")
+            acted.append(attack.kind)
         return Sent(forged.numpy(), "+".join(acted) or None, len(acted) < len(attacks))
 
     def _view(self, round_: int, arrival: Arrival, arrivals: Sequence[Arrival]) -> UploadView:
@@ -102,7 +108,7 @@ class Forger:
         return int(self.setup.population.gang[arrival.job.client])
 
     def snapshot(self) -> State:
-        return {str(gang): list(updates) for gang, updates in self.seen.items()}
+        return self.seen
 
     def restore(self, state: State) -> None:
-        self.seen = {int(gang): deque(kept, maxlen=self.memory) for gang, kept in state.items()}
+        self.seen = state

@@ -51,11 +51,13 @@ def _chain_obstacle(stages: list[Stage], rounds: int) -> str | None:
 
 def _obstacle(setup: Setup, rounds: int) -> str | None:
     scenario = setup.scenario
-    spying = any(
-        group.knowledge == "omniscient" and entry.informed and entry.rounds.first <= rounds
-        for group in scenario.attackers
+    begun = [
+        (group, entry)
+        for gang, group in enumerate(scenario.attackers)
         for entry in group.schedule
-    )
+        if entry.rounds.first <= rounds and len(setup.population.members(gang))
+    ]
+    informed = {group.knowledge for group, entry in begun if entry.informed}
     obstacles = {
         "who takes part follows from speed, not from sampling": not scenario.protocol.synchronous,
         "clients are not sampled singly; use `sampling: poisson`": not scenario.protocol.divisor,
@@ -64,7 +66,11 @@ def _obstacle(setup: Setup, rounds: int) -> str | None:
             scenario.init or scenario.warm_start
         ),
         "the attackers' surrogate has seen everyone's rows": scenario.needs_surrogate(rounds),
-        "omniscient attackers see honest updates before the noise": spying,
+        "omniscient attackers see honest updates before the noise": "omniscient" in informed,
+        "colluders' rows shape more than one upload": bool(informed),
+        "`per_round` forces attackers in, who are then not sampled": any(
+            entry.per_round for _, entry in begun
+        ),
     }
     return setup.outline.leak or next((why for why, holds in obstacles.items() if holds), None)
 

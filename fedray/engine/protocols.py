@@ -1,11 +1,13 @@
 """Protocols: who is sent work, when a round ends, and what staleness costs."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Annotated, ClassVar, Literal, Protocol
 
+import numpy as np
 from pydantic import Field
 
-from fedray.core.arrays import State
+from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
 from fedray.core.settings import Count, NonNegative, Positive, Whole
@@ -13,6 +15,8 @@ from fedray.engine.jobs import Arrival
 
 PROTOCOLS = Family("protocols", "protocol", default="sync")
 PATIENCE = 100
+LONGEST_ROUND = 10
+"""In arrivals for each slot, when an asynchronous round waits for replacements."""
 
 
 class Traffic(Protocol):
@@ -29,6 +33,10 @@ class Traffic(Protocol):
     def next_arrival(self) -> Arrival | None: ...
 
     def poisson_count(self, expected: int) -> int: ...
+
+    def replacements(
+        self, count: int, deadline: float | None, answered: set[int]
+    ) -> list[Arrival]: ...
 
 
 class FederatedProtocol(Kind):
@@ -58,6 +66,16 @@ class FederatedProtocol(Kind):
     def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
         """Run the clock until a round ends. `state` is the protocol's own, and checkpointed."""
         raise NotImplementedError
+
+    def collect_more(
+        self, traffic: Traffic, count: int, arrived: Sequence[Arrival]
+    ) -> list[Arrival]:
+        """Keep the round open for up to `count` more updates, as a rule has too few."""
+        raise NotImplementedError
+
+    def on_time(self, seconds: Array) -> Array:
+        """Which of the jobs that take so long would count."""
+        return np.ones(len(seconds), dtype=bool)
 
     def pools(self, clients: Sequence[int], state: State) -> list[int] | None:
         """The buffer that each client feeds, where there are several."""
@@ -90,7 +108,7 @@ class Sync(FederatedProtocol):
     """With `poisson` each client comes by itself, with the chance per_round / clients. Weights
     are then equal, and a mean that follows no filter divides by `per_round`, whoever came."""
     deadline: Positive | None = None
-    """Virtual seconds after which the round closes without those who are late."""
+    """Virtual seconds after which the server stops waiting for a job."""
 
     def fit(self, clients: int) -> None:
         self.per_round = _at_most(clients, self.per_round, 10, "per_round")
@@ -112,6 +130,14 @@ class Sync(FederatedProtocol):
         traffic.top_up(count, self.deadline)
         arrivals = [traffic.next_arrival() for _ in range(traffic.in_flight)]
         return [arrival for arrival in arrivals if arrival]
+
+    def collect_more(
+        self, traffic: Traffic, count: int, arrived: Sequence[Arrival]
+    ) -> list[Arrival]:
+        return traffic.replacements(count, self.deadline, {one.job.client for one in arrived})
+
+    def on_time(self, seconds: Array) -> Array:
+        return seconds <= (self.deadline or np.inf)
 
 
 class Asynchronous(FederatedProtocol):
@@ -139,6 +165,12 @@ class Asynchronous(FederatedProtocol):
             if len(slots) == self.updates_a_round:
                 break
         return arrivals
+
+    def collect_more(
+        self, traffic: Traffic, count: int, arrived: Sequence[Arrival]
+    ) -> list[Arrival]:
+        room = LONGEST_ROUND * max(self.at_once, self.updates_a_round) - len(arrived)
+        return list(islice(self.arrivals(traffic), max(0, min(count, room))))
 
     def arrivals(self, traffic: Traffic) -> Iterator[Arrival]:
         """It ends, so that a client who answers in no time can't keep a round open for ever."""

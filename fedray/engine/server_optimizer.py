@@ -29,6 +29,10 @@ class Server(Settings):
     tau: Positive = 0.001
     weights: Literal["examples", "equal"] | None = None
     """Of the closing mean. By default examples for deltas under sync, otherwise equal."""
+    buffers: Literal["robust", "mean"] = "robust"
+    """How a defended round combines buffers, such as BatchNorm's statistics: by the accepted
+    clients' median, or by their plain mean as most papers' code does, which one attacker can
+    break. A round with no defense always takes the mean."""
 
     @model_validator(mode="after")
     def _fill(self) -> Self:

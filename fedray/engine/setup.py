@@ -1,5 +1,6 @@
 """A scenario joined with its data, checked and ready to run."""
 
+import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
@@ -82,6 +83,17 @@ class Setup:
     @cached_property
     def data_fingerprint(self) -> str:
         """Covers all that was read from files outside the scenario."""
+        population = self.population
+        digest = sha256(self.format_1_fingerprint.encode())
+        # A column of the data may say where the rows are cut, and who is in a group.
+        for array in (population.starts, population.group, population.gang):
+            digest.update(array.tobytes())
+        digest.update(json.dumps(self.task.classes).encode())
+        return digest.hexdigest()
+
+    @property
+    def format_1_fingerprint(self) -> str:
+        """The part of it that studies and searches of format 1 have stored."""
         texts = self.task.fingerprint, *self.stage_files, *(p.source for p in self.plugins)
         digest = sha256("".join(texts).encode())
         population = self.population
@@ -89,3 +101,6 @@ class Setup:
         for array in (population.rows, population.latency, population.attack_latency, *initial):
             digest.update(array.tobytes())
         return digest.hexdigest()
+
+    def has_fingerprint(self, stored: str) -> bool:
+        return stored == self.data_fingerprint or stored == self.format_1_fingerprint

@@ -2,26 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from statistics import fmean
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from fedray.core import geometry
 from fedray.core.arrays import State
 from fedray.core.phases import Phases
-from fedray.core.updates import Updates
+from fedray.engine.aggregation import Aggregator
 from fedray.engine.fleet import Fleet
 from fedray.engine.forgery import Forger, Sent
-from fedray.engine.jobs import Arrival, Job, Workers
+from fedray.engine.jobs import Arrival, Workers
 from fedray.engine.lifespan import Lifespan
 from fedray.engine.privacy import account
 from fedray.engine.records import Detection, RoundRecord, UpdateRecord
 from fedray.engine.setup import Setup
-from fedray.policies.chain import NON_FINITE, Chain, Intake, Verdict
-from fedray.policies.stage import ServerView
+from fedray.policies.chain import NON_FINITE, Verdict
 from fedray.tasks.task import Metrics
 
 FEWEST_WITNESSES = 10
@@ -38,7 +31,7 @@ class Simulation:
         self.passed: dict[str, int] = {}
         """Updates that each filter has let through since someone last emptied this."""
         self.fleet = Fleet(setup, workers, self.server.result_bytes, self.phases)
-        self.chain = Chain(self.scenario.defense)
+        self.aggregator = Aggregator(setup, self.server, self.fleet)
         self.forger = Forger(setup, self.server.layout.size)
         self.protocol_state: State = {}
         self.detection, self.lifespan = Detection(), Lifespan()
@@ -58,12 +51,13 @@ class Simulation:
         self.round += 1
         self.fleet.open_round(self.round, self.server.version, self.metrics)
         download_bytes = self.server.version.nbytes
-        one_slot_each = any(s.one_slot_each and self.round in s.rounds for s in self.chain.stages)
-        arrivals = self.scenario.protocol.collect(self.fleet, self.protocol_state, one_slot_each)
-        with self.phases("attacks"):
-            sent = self.forger.as_sent(self.round, arrivals)
+        arrivals, sent, verdict, norms = self._collect_and_judge()
+        self._watch_for_divergence(arrivals, verdict)
         with self.phases("aggregation"):
-            verdict, norms = self._aggregate(arrivals, sent)
+            if not self.aggregator.apply(self.round, arrivals, verdict):
+                self.diverged = "the model would no longer be finite"
+        self.fleet.tray.clear()
+        self.forger.close_round()
         self.fleet.tell(verdict.feedback)
         for stage, count in verdict.passed.items():
             self.passed[stage] = self.passed.get(stage, 0) + count
@@ -88,68 +82,31 @@ class Simulation:
             record |= self.metrics
         return record, updates
 
-    def _aggregate(self, arrivals: list[Arrival], sent: list[Sent]) -> tuple[Verdict, list[float]]:
-        layout, jobs = self.server.layout, [arrival.job for arrival in arrivals]
-        uploads = torch.from_numpy(self.fleet.tray.take())
-        for place, one in enumerate(sent):
-            if one.attack is not None:
-                uploads[place] = torch.from_numpy(one.upload)
-        rows, statistics = uploads[:, : layout.size], uploads[:, layout.size :]
-        norms = geometry.norms(rows)
-        finite = torch.from_numpy(np.isfinite(norms.numpy()))
-        if layout.statistics:
-            finite &= statistics.isfinite().all(dim=1)
-        shared = self.scenario.exchange.shares_model
-        model = torch.from_numpy(self.server.version[: layout.size]) if shared else None
-        if model is not None and self.scenario.protocol.mixes_models:
-            for row, job in zip(rows, jobs, strict=True):
-                row += torch.from_numpy(self.fleet.versions[job.version][: layout.size]) - model
+    def _collect_and_judge(self) -> tuple[list[Arrival], list[Sent], Verdict, list[float]]:
+        """The round stays open while a rule lacks updates and more can be had."""
+        protocol = self.scenario.protocol
+        one_slot = any(s.one_slot_each and self.round in s.rounds for s in self.scenario.defense)
+        new = protocol.collect(self.fleet, self.protocol_state, one_slot)
+        arrivals: list[Arrival] = []
+        sent: list[Sent] = []
+        while True:
+            with self.phases("attacks"):
+                sent += self.forger.as_sent(self.round, new)
+            arrivals += new
+            with self.phases("aggregation"):
+                verdict, norms = self.aggregator.judge(
+                    self.round, arrivals, sent, self.protocol_state
+                )
+            lacking = verdict.shortfall
+            if not (new := protocol.collect_more(self.fleet, lacking, arrivals) if lacking else []):
+                return arrivals, sent, verdict, norms
 
-        updates = self._updates(rows, jobs, tuple(one.report or {} for one in arrivals))
-        view = ServerView(self.scenario.seed, self.round, layout, model)
-        pools = self.scenario.protocol.pools([job.client for job in jobs], self.protocol_state)
-        equal = self.scenario.server.weights == "equal"
-        intake = Intake(
-            finite,
-            attacked=torch.from_numpy(np.array([one.attack is not None for one in sent])),
-            pools=None if pools is None else torch.tensor(pools),
-            trusted_update=partial(self.server.trusted_update, self.round),
-            divisor=self.scenario.protocol.divisor if equal else None,
-        )
-        verdict = self.chain.apply(updates, intake, view)
-        self._watch_for_divergence(jobs, finite)
-        if verdict.aggregate is not None and verdict.aggregated is not None:
-            averaged = torch.from_numpy(self.server.version[layout.size :][: layout.statistics])
-            if layout.statistics and (accepted := verdict.accepted).any():
-                averaged = geometry.mean(statistics[accepted], updates.weights[accepted])
-            if not self.server.apply(verdict.aggregate, averaged, verdict.aggregated):
-                self.diverged = "the model would no longer be finite"
-        return verdict, norms.tolist()
-
-    def _updates(self, rows: Tensor, jobs: list[Job], reports: tuple[State, ...]) -> Updates:
-        clients = [job.client for job in jobs]
-        staleness = [self.round - job.dispatched_round for job in jobs]
-        by_examples = self.scenario.server.weights == "examples"
-        weights = self.setup.population.sizes[clients] if by_examples else np.ones(len(jobs))
-        damping = np.array([self.scenario.protocol.damping(rounds) for rounds in staleness])
-        if not self.scenario.exchange.shares_model:
-            # A consensus is replaced, not moved: stale logits count for less, and don't shrink.
-            weights, damping = weights * damping, np.ones(len(jobs))
-        return Updates(
-            rows,
-            torch.from_numpy(np.array(clients, dtype=np.int64)),
-            torch.from_numpy(np.array(staleness, dtype=np.int64)),
-            torch.from_numpy(weights).double(),
-            torch.from_numpy(damping),
-            reports,
-        )
-
-    def _watch_for_divergence(self, jobs: list[Job], finite: Tensor) -> None:
+    def _watch_for_divergence(self, arrivals: list[Arrival], verdict: Verdict) -> None:
         """A few clients sending NaN are an attack; when nobody sends anything else, it is over."""
-        if finite.any():
+        if verdict.passed[NON_FINITE]:
             self.broken_clients.clear()
             return
-        self.broken_clients.update(job.client for job in jobs)
+        self.broken_clients.update(arrival.job.client for arrival in arrivals)
         witnesses = max(FEWEST_WITNESSES, self.scenario.protocol.at_once)
         if len(self.broken_clients) >= min(witnesses, len(self.setup.population)):
             self.diverged = "every update is non-finite"
@@ -190,7 +147,7 @@ class Simulation:
             "round": self.round,
             "server": self.server.snapshot(),
             "fleet": self.fleet.snapshot(),
-            "chain": {name: dict(state) for name, state in self.chain.state.items()},
+            "aggregator": self.aggregator.snapshot(),
             "forger": self.forger.snapshot(),
             "protocol": self.protocol_state,
             "metrics": self.metrics,
@@ -203,7 +160,7 @@ class Simulation:
         self.round = state["round"]
         self.server.restore(state["server"])
         self.fleet.restore(state["fleet"])
-        self.chain.state = state["chain"]
+        self.aggregator.restore(state["aggregator"])
         self.forger.restore(state["forger"])
         self.protocol_state, self.metrics = state["protocol"], state["metrics"]
         self.lifespan = Lifespan(**state["lifespan"])

@@ -38,10 +38,12 @@ class Tray:
         self.count += 1
         return row
 
-    def take(self) -> Array:
-        rows = (self.memory if self.matrix is None else self.matrix)[: self.count]
+    @property
+    def rows(self) -> Array:
+        return (self.memory if self.matrix is None else self.matrix)[: self.count]
+
+    def clear(self) -> None:
         self.matrix, self.count = None, 0
-        return rows
 
     def _lend(self) -> Array:
         # Through a buffer, so that every view keeps this very array alive.

@@ -33,6 +33,7 @@ def describe_plan(setup: Setup) -> str:
         *(("training", f"{who}: {path}") for who, path in outline.paths.items()),
         *_attackers(setup),
         ("defense", " > ".join(map(brief, scenario.defense)) or "none"),
+        *_beyond_tolerance(setup),
         *([("privacy", privacy_in_words(*privacy))] if privacy else []),
         (
             "resources",
@@ -77,6 +78,29 @@ def _attackers(setup: Setup) -> list[tuple[str, str]]:
             extra = "".join(f", {key} {json.dumps(value)}" for key, value in conditions.items())
             rows.append(("", f"  {_span(entry.rounds, setup.scenario.rounds)}{extra}: {attack}"))
     return rows or [("attackers", "none")]
+
+
+def _beyond_tolerance(setup: Setup) -> list[tuple[str, str]]:
+    most, count = _most_attacked(setup), setup.scenario.protocol.updates_a_round
+    return [
+        ("", f"  a round can hold {most} attacked updates, and {stage.label} is made for {f}")
+        for stage in setup.scenario.defense
+        if (f := stage.tolerates(count)) is not None and most > f
+    ]
+
+
+def _most_attacked(setup: Setup) -> int:
+    scenario, protocol, most = setup.scenario, setup.scenario.protocol, 0
+    one_slot_each = protocol.pools_updates or any(s.one_slot_each for s in scenario.defense)
+    for gang, group in enumerate(scenario.attackers):
+        members = len(setup.population.members(gang))
+        entries = [e for e in group.schedule if members and e.rounds.first <= scenario.rounds]
+        if protocol.synchronous:
+            most += max((entry.per_round or members for entry in entries), default=0)
+        elif entries:
+            # A fast client can answer many times in one round.
+            most += members if one_slot_each else protocol.updates_a_round
+    return most if protocol.divisor else min(most, protocol.updates_a_round)
 
 
 def _span(window: Window, rounds: int) -> str:

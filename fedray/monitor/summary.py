@@ -23,6 +23,8 @@ def aligned(rows: Sequence[tuple[str, str]]) -> str:
 
 
 def outcome(run: Run) -> str:
+    if run.summary["caveat"]:
+        return f"{run.status}, {run.summary['caveat']}"
     first = [f"{name} {format_metric(name, value)}" for name, value in run.final.items()][:1]
     return f"{run.status}, {''.join(first) or str(run.summary['reason']).splitlines()[0]}"
 
@@ -45,6 +47,8 @@ def summarise(run: Run) -> str:
     rows = [(name.replace("_", " "), figure) for name, figure in figures.items()]
     if summary.get("privacy"):
         rows.append(("privacy", privacy_in_words(**summary["privacy"])))
+    if summary["caveat"]:
+        heading += f", but its figures don't test what the scenario says: {summary['caveat']}"
     if run.status == "diverged":
         rows.insert(0, ("note", "these figures are those of the last finite model"))
 

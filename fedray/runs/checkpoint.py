@@ -1,6 +1,7 @@
 """Nested state as one safetensors file: no pickle, and nothing in it is ever run."""
 
 import json
+from collections import defaultdict, deque
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -12,41 +13,91 @@ from safetensors.numpy import load_file
 
 from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError
-from fedray.runs.files import write_tensors
+from fedray.core.state import DEFAULT_FACTORIES, MAPPINGS, SEQUENCES, TENSORS
+from fedray.runs.files import FORMAT, write_tensors
 
 Packed = dict[str, Array]
+CONTAINERS = {kind.__name__: kind for kind in (*SEQUENCES, *MAPPINGS)}
 
 
 def pack(state: State) -> Packed:
-    """Arrays under numbers, and the tree that refers to them as JSON under `tree`."""
+    """The bytes of each array under a number, and under `tree` the JSON that refers to them.
+
+    In the tree, any value but a plain scalar is a list that begins with the name of its type.
+    """
     arrays: Packed = {}
+    names: dict[int, str] = {}
 
-    def refer(value: Any) -> Any:
-        if isinstance(value, np.generic):
-            return value.item()
-        if not isinstance(value, np.ndarray | torch.Tensor):
-            raise TypeError(f"a checkpoint can't hold a {type(value).__name__}")
-        name, is_tensor = str(len(arrays)), isinstance(value, torch.Tensor)
-        array = value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else value
-        arrays[name] = np.asarray(array, order="C")
-        return {"$tensor" if is_tensor else "$array": name}
+    def store(owner: object, content: Array) -> str:
+        # One tensor may stand in many places, as feedback that every client gets.
+        name = names.setdefault(id(owner), str(len(names)))
+        arrays[name] = content
+        return name
 
-    tree = json.dumps(state, default=refer).encode()
+    def encode(value: Any) -> Any:
+        kind = type(value)
+        if kind in TENSORS:
+            content = torch.empty(value.numel(), dtype=value.dtype).copy_(value.detach().flatten())
+            strides = torch.empty_like(value, device="meta").stride()
+            form = value.shape, strides, str(value.dtype), str(value.device), value.requires_grad
+            return [kind.__name__, store(value, content.view(torch.uint8).numpy()), *form]
+        if isinstance(value, np.ndarray | np.generic):
+            array = np.asarray(value)
+            order: Any = "F" if np.isfortran(array) else "C"
+            name = store(value, array.ravel(order).view(np.uint8))
+            tag = "ndarray" if kind is np.ndarray else "generic"
+            return [tag, name, array.shape, array.dtype.str, order]
+        if kind is bytes:
+            return ["bytes", value.hex()]
+        if kind is deque:
+            return ["deque", list(map(encode, value)), value.maxlen]
+        if kind in SEQUENCES:
+            return [kind.__name__, list(map(encode, value))]
+        if isinstance(value, dict):
+            items = [[encode(key), encode(item)] for key, item in value.items()]
+            factory = DEFAULT_FACTORIES.index(getattr(value, "default_factory", None))
+            return [kind.__name__, items, factory]
+        return value
+
+    tree = json.dumps(encode(state)).encode()
     return {**arrays, "tree": np.frombuffer(tree, dtype=np.uint8)}
 
 
 def unpack(packed: Packed) -> State:
-    def resolve(block: dict[str, Any]) -> Any:
-        if block.keys() == {"$array"}:
-            return packed[block["$array"]].copy()
-        return torch.tensor(packed[block["$tensor"]]) if block.keys() == {"$tensor"} else block
+    def decode(node: Any) -> Any:
+        match node:
+            case ["Tensor" | "Parameter" as tag, name, shape, strides, dtype, device, learns]:
+                dtype = getattr(torch, dtype.removeprefix("torch."))
+                # The strides decide in which order sums run, and so their rounding.
+                tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+                if tensor.numel():
+                    tensor.copy_(torch.tensor(packed[name]).view(dtype).view(shape))
+                if tag == "Parameter":
+                    return torch.nn.Parameter(tensor, learns)
+                return tensor.requires_grad_(learns)
+            case ["ndarray" | "generic" as tag, name, shape, dtype, order]:
+                array = packed[name].copy().view(dtype).reshape(shape, order=order)
+                return array if tag == "ndarray" else array[()]
+            case ["bytes", digits]:
+                return bytes.fromhex(digits)
+            case ["deque", items, most]:
+                return deque(map(decode, items), most)
+            case [tag, items]:
+                return CONTAINERS[tag](list(map(decode, items)))
+            case [tag, items, factory]:
+                content = {decode(key): decode(item) for key, item in items}
+                if tag == "defaultdict":
+                    return defaultdict(DEFAULT_FACTORIES[factory], content)
+                return CONTAINERS[tag](content)
+        return node
 
-    state: State = json.loads(packed["tree"].tobytes(), object_hook=resolve)
+    state: State = decode(json.loads(packed["tree"].tobytes()))
     return state
 
 
 def save_checkpoint(path: Path, packed: Packed, notes: dict[str, Any]) -> None:
-    content = {**packed, "notes": np.frombuffer(json.dumps(notes).encode(), dtype=np.uint8)}
+    written = json.dumps(notes | {"format": FORMAT}).encode()
+    content = {**packed, "notes": np.frombuffer(written, dtype=np.uint8)}
     write_tensors(path, {**content, "sha256": _digest(content)})
 
 
@@ -57,7 +108,10 @@ def load_checkpoint(path: Path) -> tuple[Packed, dict[str, Any]]:
             raise ValueError("its checksum is wrong")
     except (OSError, SafetensorError, KeyError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
-    return content, json.loads(content.pop("notes").tobytes())
+    notes = json.loads(content.pop("notes").tobytes())
+    if notes.get("format") != FORMAT:
+        raise InputError(f"{path} is of another release, and can't be continued exactly")
+    return content, notes
 
 
 def _digest(content: Packed) -> Array:

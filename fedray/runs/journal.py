@@ -46,6 +46,11 @@ def batches(journal: Path) -> Iterator[pa.RecordBatch]:
                 yield pa.ipc.read_record_batch(message, SCHEMA)
 
 
+def attacks(journal: Path) -> set[str]:
+    columns = (batch["attack"].drop_null().unique() for batch in batches(journal))
+    return {name for column in columns for name in column.to_pylist()}
+
+
 def to_parquet(journal: Path, target: Path) -> None:
     with replacing(target) as partial, pq.ParquetWriter(partial, SCHEMA) as writer:
         group: list[pa.RecordBatch] = []

@@ -14,9 +14,7 @@ from fedray.runs.writer import decisive
 
 def prelude_folder(root: Path, prelude: Setup) -> Path:
     """Named by what its model depends on, so that runs under one root share it."""
-    content = decisive(prelude.scenario) | dict.fromkeys(
-        ("evaluate", "backdoor", "plugins", "init")
-    )
+    content = decisive(prelude.scenario, with_paths=False) | {"evaluate": None, "backdoor": None}
     content["data"] = prelude.data_fingerprint
     digest = sha256(json.dumps(content).encode()).hexdigest()
     return root / files.PRELUDES / f"{prelude.scenario.name}-{digest[:12]}"

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
-from fedray.runs import files, journal
+from fedray.runs import files, journal, validity
 
 
 class Run:
@@ -22,6 +22,16 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.summary = files.read_versioned(path / files.SUMMARY)
+        if self.summary["format"] == 1:
+            self._migrate_summary()
+
+    def _migrate_summary(self) -> None:
+        """Format 1 lacks the counts and the caveat, which its logs give. The files stay."""
+        rounds = files.read_lines(self.path / files.ROUNDS)
+        self.summary |= validity.counts(rounds[: self.summary["rounds"]]) | {"caveat": None}
+        if self.complete:
+            attacks = self.updates["attack"].dropna().unique()
+            self.summary["caveat"] = validity.caveat(self.scenario, rounds, attacks)
 
     @property
     def status(self) -> str:

@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from fedray.config.writing import to_yaml
+from fedray.config.writing import plain, stored_in, to_yaml
 from fedray.core.errors import InputError
 from fedray.engine.privacy import account
 from fedray.engine.scenario import Scenario
 from fedray.engine.setup import Setup
-from fedray.runs import files, journal
+from fedray.runs import files, journal, validity
 from fedray.runs.checkpoint import Packed, load_checkpoint, save_checkpoint
 from fedray.runs.clients import write_clients
 from fedray.runs.progress import Ending, Progress
@@ -36,21 +36,26 @@ CHECKPOINTED = (
     "bytes_up",
     "bytes_down",
     "detection",
+    *validity.counts([]),
 )
 
 
-def decisive(scenario: Scenario) -> dict[str, Any]:
-    """The part of a scenario that its result depends on."""
-    content = scenario.model_dump(mode="json", exclude={"name", "checkpoint", "resources"})
+def decisive(scenario: Scenario, with_paths: bool = True) -> dict[str, Any]:
+    """The part of a scenario that its result depends on.
+
+    Files may move. What goes without the paths must be joined with the data's fingerprint.
+    """
+    content = scenario.model_dump(
+        mode="json",
+        exclude={"name", "checkpoint", "resources"},
+        context=None if with_paths else {"paths": None},
+    )
     resources = scenario.resources
     return content | {"threads": resources.threads_per_actor, "gpu": bool(resources.gpus_per_actor)}
 
 
 def scenario_digest(scenario: Scenario) -> str:
-    """Files may move: their content is covered by the data's fingerprint."""
-    return sha256(
-        json.dumps(decisive(scenario) | {"data": None, "init": None, "plugins": None}).encode()
-    ).hexdigest()
+    return sha256(json.dumps(decisive(scenario, with_paths=False)).encode()).hexdigest()
 
 
 class RunWriter:
@@ -70,6 +75,8 @@ class RunWriter:
             "updates": 0,
             "bytes_up": 0,
             "bytes_down": 0,
+            **validity.counts([]),
+            "caveat": None,
             "final": {},
             "detection": dict.fromkeys(("precision", "recall", "false_positive_rate")),
             "privacy": None,
@@ -82,7 +89,8 @@ class RunWriter:
         self.last_report: float | None = None
 
     def create(self) -> None:
-        files.write_text(self.folder / files.SCENARIO, to_yaml(self.setup.scenario))
+        scenario = stored_in(self.folder, self.setup.scenario)
+        files.write_text(self.folder / files.SCENARIO, to_yaml(scenario))
         self._write_summary()
         for index, plugin in enumerate(self.setup.plugins):
             copy = self.folder / "plugins" / f"{index}-{Path(plugin.path).name}"
@@ -175,6 +183,8 @@ class RunWriter:
         self.summary["updates"] += len(progress.updates)
         for key in ("bytes_up", "bytes_down"):
             self.summary[key] += sum(record[key] for record in progress.rounds)
+        for key, count in validity.counts(progress.rounds).items():
+            self.summary[key] += count
         self.summary["detection"] = progress.telemetry.detection
 
     def save(self, packed: Packed) -> None:
@@ -200,6 +210,11 @@ class RunWriter:
         with (self.folder / files.MODEL).open("rb") as model:
             self.summary["model_sha256"] = file_digest(model, "sha256").hexdigest()
         self.summary["final"] = ending.final
+        self.summary["caveat"] = validity.caveat(
+            plain(self.setup.scenario),
+            files.read_lines(self.folder / files.ROUNDS),
+            journal.attacks(self.folder / files.JOURNAL),
+        )
         if privacy := account(self.setup, self.summary["rounds"]):
             self.summary["privacy"] = privacy._asdict()
         self.close("diverged" if ending.diverged else "finished", ending.diverged)

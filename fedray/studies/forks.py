@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
@@ -11,21 +11,27 @@ from fedray.engine.scenario import Scenario
 from fedray.runs.writer import decisive
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prefix:
-    """The first `rounds` rounds, which are the same in all of `cells`."""
+    """The first `rounds` rounds of `cell`, which other cells go through too."""
 
     rounds: int
-    cells: tuple[int, ...]
-    parent: "Prefix | None"
+    cell: int
+    depth: int
+    parent: "Prefix | None" = field(repr=False)
 
     @property
     def name(self) -> str:
-        return f"cell-{self.cells[0]}-round-{self.rounds}"
+        return f"cell-{self.cell}-round-{self.rounds}"
 
-    @property
-    def depth(self) -> int:
-        return self.parent.depth + 1 if self.parent else 0
+
+@dataclass(eq=False)
+class _Branch:
+    """The cells whose rounds have been the same so far."""
+
+    history: str
+    parent: Prefix | None
+    cells: set[int] = field(default_factory=set)
 
 
 def history(scenario: Scenario, rounds: int, defense_rounds: int | None = None) -> str:
@@ -67,35 +73,41 @@ def is_clean(scenario: Scenario) -> bool:
     return history(scenario, scenario.rounds) == twin_key(scenario)
 
 
-def plan_prefixes(scenarios: Sequence[Scenario]) -> list[Prefix]:
-    """Parents come before their children."""
-    return _branch(scenarios, range(len(scenarios)), 1, None)
+def plan_prefixes(scenarios: Sequence[Scenario]) -> tuple[list[Prefix], dict[int, Prefix]]:
+    """The prefixes, parents first, and by cell the one that it forks from.
 
+    It goes through the rounds once, and looks at a cell only where something of its own begins.
+    """
+    beginning = defaultdict(list)
+    for cell, scenario in enumerate(scenarios):
+        for start in _starts(scenario) | {1}:
+            if start == 1 or start < scenario.rounds:
+                beginning[start].append(cell)
+    prefixes: list[Prefix] = []
 
-def _branch(
-    scenarios: Sequence[Scenario], cells: Sequence[int], round_: int, parent: Prefix | None
-) -> list[Prefix]:
-    alike = defaultdict(list)
-    for cell in cells:
-        alike[history(scenarios[cell], round_)].append(cell)
-    prefixes = []
-    for group in alike.values():
-        last = scenarios[group[0]].rounds
-        if len(group) < 2 or round_ >= last:
-            continue
-        starts = sorted({start for cell in group for start in _starts(scenarios[cell])})
-        parting = next(
-            (
-                start
-                for start in starts
-                if round_ < start < last
-                and len({history(scenarios[cell], start) for cell in group}) > 1
-            ),
-            last,
-        )
-        prefix = Prefix(parting - 1, tuple(group), parent)
-        prefixes += [prefix, *_branch(scenarios, group, parting, prefix)]
-    return prefixes
+    def fork(branch: _Branch, rounds: int, cell: int) -> None:
+        if len(branch.cells) > 1 and rounds > 0:
+            depth = branch.parent.depth + 1 if branch.parent else 0
+            branch.parent = Prefix(rounds, cell, depth, branch.parent)
+            prefixes.append(branch.parent)
+
+    everyone = _Branch("", None, set(range(len(scenarios))))
+    branch_of = dict.fromkeys(everyone.cells, everyone)
+    for round_ in sorted(beginning):
+        leaving: dict[_Branch, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+        for cell in beginning[round_]:
+            if (new := history(scenarios[cell], round_)) != branch_of[cell].history:
+                leaving[branch_of[cell]][new].add(cell)
+        for branch, ways in leaving.items():
+            first = next(iter(ways.values()))
+            if len(first) < len(branch.cells):
+                fork(branch, round_ - 1, min(first))
+            for new, cells in ways.items():
+                branch.cells -= cells
+                branch_of |= dict.fromkeys(cells, _Branch(new, branch.parent, cells))
+    for branch in dict.fromkeys(branch_of.values()):
+        fork(branch, scenarios[cell := min(branch.cells)].rounds - 1, cell)
+    return prefixes, {cell: one.parent for cell, one in branch_of.items() if one.parent}
 
 
 def _starts(scenario: Scenario) -> set[int]:

@@ -13,7 +13,7 @@ from fedray.core.errors import InputError, under
 
 MAX_CELLS = 5000
 VARIANTS = "variants"
-TAKEN = ("status", "run", "reason", "metric", "n", "mean", "low", "high", "difference")
+TAKEN = ("status", "run", "reason", "metric", "n", "mean", "low", "high", "difference", "caveat")
 
 Label = str | int | float | bool
 

@@ -16,9 +16,14 @@ def half_width(deviation: "pd.Series[float]", count: "pd.Series[int]") -> Array:
     return width
 
 
-def mean_and_interval(frame: pd.DataFrame, by: list[str], column: str) -> pd.DataFrame:
-    """Columns n, mean, low and high over the values that are not NaN, indexed by `by`."""
+def mean_and_interval(
+    frame: pd.DataFrame, by: list[str], column: str, due: "int | pd.Series[int]"
+) -> pd.DataFrame:
+    """Columns n, mean, low and high, indexed by `by`.
+
+    A group with fewer values than are `due` has no mean: the missing ones are rarely typical.
+    """
     grouped = frame.groupby(by, sort=False)[column]
-    count, mean = grouped.count(), grouped.mean()
-    half = half_width(grouped.std(), count)
+    count = grouped.count()
+    mean, half = grouped.mean().where(count == due), half_width(grouped.std(), count)
     return pd.DataFrame({"n": count, "mean": mean, "low": mean - half, "high": mean + half})

@@ -17,6 +17,8 @@ def legend(study: Study) -> str:
         text += " Two seeds give very wide intervals; results.csv has each run."
     if "diverged" in set(study.results["status"]):
         text += " † Some runs diverged, and count with their last finite model."
+    if study.summary["caveat"].notna().any():
+        text += " Words stand where a mean would mislead; results.csv has each run's figures."
     if not study.complete:
         text += " ‡ Some runs failed or are unfinished, and are left out."
     return text
@@ -60,7 +62,8 @@ def figure_of(row: Any, difference: bool = False) -> str:
         (row["difference"], row["difference_high"]) if difference else (row["mean"], row["high"])
     )
     if pd.isna(mean):
-        return "n/a" + " ‡" * bool(row["unfinished"])
+        caveat = "n/a" if pd.isna(row["caveat"]) else row["caveat"]
+        return str(caveat) + " ‡" * bool(row["unfinished"])
     scale, digits = (100, 1) if is_share(row["metric"]) else (1, 3)
     form = f".{digits}f" if abs(mean) < 1e6 else ".2e"
     spread = "" if pd.isna(high) else f" ± {scale * (high - mean):{form}}"

@@ -9,7 +9,7 @@ from typing import Any
 from fedray import launch
 from fedray.config.document import Block
 from fedray.config.reading import as_document
-from fedray.config.writing import plain
+from fedray.config.writing import stored_in
 from fedray.core.errors import InputError
 from fedray.engine.setup import Setup
 from fedray.monitor.summary import aligned
@@ -80,7 +80,7 @@ def store(folder: Path, name: str, cells: list[Cell], share: bool) -> None:
             "twin": None if clean[index] else twins.get(keys[index]),
             "actors": cell.actors,
             "data": cell.setup.data_fingerprint,
-            "scenario": plain(cell.setup.scenario),
+            "scenario": stored_in(folder, cell.setup.scenario),
         }
         for index, cell in enumerate(cells)
     ]
@@ -88,12 +88,12 @@ def store(folder: Path, name: str, cells: list[Cell], share: bool) -> None:
     files.write_json(folder / files.STUDY, content)
 
 
-def restore(stored: dict[str, Any]) -> list[Cell]:
+def restore(folder: Path, stored: dict[str, Any]) -> list[Cell]:
     load, cells = TaskCache(), []
     for cell in stored["cells"]:
         with in_cell(cell["labels"]):
-            setup = launch.set_up_again(as_document(cell["scenario"]), "", load)
-            if setup.data_fingerprint != cell["data"]:
+            setup = launch.set_up_again(as_document(cell["scenario"], folder), "", load)
+            if not setup.has_fingerprint(cell["data"]):
                 raise InputError("the data has changed since the study began, or a plugin has.")
         actors = cell["actors"] and setup.scenario.resources.actors
         cells.append(Cell(cell["folder"], cell["labels"], setup, actors))
@@ -106,9 +106,8 @@ def describe_study(cells: list[Cell]) -> str:
         for axis in cells[0].labels
     ]
     total = sum(cell.setup.scenario.rounds for cell in cells)
-    saved = sum(
-        (len(prefix.cells) - 1) * (prefix.rounds - (prefix.parent.rounds if prefix.parent else 0))
-        for prefix in plan_prefixes([cell.setup.scenario for cell in cells])
-    )
+    prefixes, parents = plan_prefixes([cell.setup.scenario for cell in cells])
+    shared = sum(prefix.rounds for prefix in parents.values())
+    saved = shared - sum(one.rounds - (one.parent.rounds if one.parent else 0) for one in prefixes)
     rows.append(("rounds", f"{total - saved:,} to compute; shared prefixes save {saved:,}"))
     return f"A study of {len(cells):,} cells, all valid\n{aligned(rows)}"

@@ -8,10 +8,14 @@ import pandas as pd
 
 from fedray.runs import files
 from fedray.runs.reader import Run
+from fedray.runs.validity import NOT_ATTACKED
 from fedray.studies.intervals import mean_and_interval
 from fedray.studies.tables import to_csv
 
 SEED = "seed"
+NO_VALUE = "no finite value"
+COUNTS = ("skipped_rounds", "attacked_updates", "fell_back")
+SUMMARY_COLUMNS = (*COUNTS, "caveat", "bytes_up", "bytes_down", "model_sha256", "reason")
 
 
 class Study:
@@ -51,12 +55,10 @@ class Study:
                 | {"status": summary.get("status", "pending")}
                 | {name: metrics.get(name) for name in self.metrics}
                 | {"rounds_done": summary.get("rounds", 0), "run": cell["folder"]}
-                | {
-                    key: summary.get(key)
-                    for key in ("bytes_up", "bytes_down", "model_sha256", "reason")
-                }
+                | {key: summary.get(key) for key in SUMMARY_COLUMNS}
             )
-        return pd.DataFrame(rows).astype(dict.fromkeys(self.metrics, float))
+        types: dict[str, Any] = dict.fromkeys(self.metrics, float) | dict.fromkeys(COUNTS, "Int64")
+        return pd.DataFrame(rows).astype(types)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -64,24 +66,39 @@ class Study:
         for the paired difference from the clean twin.
 
         A diverged run counts with its last finite model; leaving it out would flatter a defense.
+        Where a mean would mislead there is none, and `caveat` says why.
         """
+        if not self.metrics:
+            columns = "metric", "n", "mean", "low", "high", "caveat"
+            return pd.DataFrame(columns=[*self.settings, *columns])
+        table = pd.concat(map(self._over_seeds, self.metrics))
+        return table.rename(columns={"difference_mean": "difference"}).reset_index()
+
+    def _over_seeds(self, metric: str) -> pd.DataFrame:
         results, twins = self.results, [cell["twin"] for cell in self.cells]
-        by = [*self.settings, "metric"]
-        tables = []
-        for metric in self.metrics:
-            values = results[metric]
-            clean = [float("nan") if twin is None else values[twin] for twin in twins]
-            frame = results[self.settings].assign(metric=metric, value=values, gap=values - clean)
-            table = mean_and_interval(frame, by, "value")
-            gaps = mean_and_interval(frame, by, "gap").add_prefix("difference_")
-            counts = frame[by].assign(
-                diverged=results["status"] == "diverged",
-                unfinished=~results["status"].isin(files.COMPLETE),
-            )
-            tables.append(pd.concat([table, gaps, counts.groupby(by, sort=False).sum()], axis=1))
-        if not tables:
-            return pd.DataFrame(columns=[*by, "n", "mean", "low", "high"])
-        return pd.concat(tables).rename(columns={"difference_mean": "difference"}).reset_index()
+        ended, caveats = results["status"].isin(files.COMPLETE), results["caveat"].fillna("")
+        values = results[metric].where(caveats == "")
+        # A run whose attack never began may well be another's clean twin.
+        clean = results[metric].where(caveats.isin(["", NOT_ATTACKED])).reindex(twins).to_numpy()
+        frame = results[self.settings].assign(
+            metric=metric,
+            value=values,
+            gap=values - clean,
+            ended=ended,
+            paired=ended & ended.reindex(twins, fill_value=False).to_numpy(),
+            diverged=results["status"] == "diverged",
+            unfinished=~ended,
+            caveat=caveats.mask(ended & results[metric].isna(), NO_VALUE),
+        )
+        groups = frame.groupby(by := [*self.settings, "metric"], sort=False)
+        parts: list[Any] = [
+            mean_and_interval(frame, by, "value", groups["ended"].sum()),
+            mean_and_interval(frame, by, "gap", groups["paired"].sum()).add_prefix("difference_"),
+            groups[["diverged", "unfinished"]].sum(),
+            groups["caveat"].agg(_caveat),
+        ]
+        table: pd.DataFrame = pd.concat(parts, axis=1)
+        return table
 
     @cached_property
     def rounds(self) -> pd.DataFrame:
@@ -113,3 +130,13 @@ def _metrics(run: Run | None) -> dict[str, float]:
         return {}
     rates = run.summary["detection"].items()
     return run.final | {f"detection_{name}": rate for name, rate in rates if rate is not None}
+
+
+def _caveat(of_seeds: "pd.Series[str]") -> str | None:
+    """The first seed's that has one, and to how many it applies."""
+    found = [text for text in of_seeds if text]
+    # A metric that no seed has, such as precision with no filter, is simply absent.
+    if not found or found == [NO_VALUE] * len(of_seeds):
+        return None
+    count = found.count(found[0])
+    return found[0] if count == len(of_seeds) else f"{found[0]} in {count} of {len(of_seeds)} seeds"

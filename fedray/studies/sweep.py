@@ -26,7 +26,8 @@ class Sweep:
         self, folder: Path, cells: list[Cell], share: bool, exporter: Exporter | None, show: bool
     ) -> None:
         self.folder, self.cells, self.show = folder, cells, show
-        self.prefixes = plan_prefixes([cell.setup.scenario for cell in cells]) if share else []
+        scenarios = [cell.setup.scenario for cell in cells]
+        self.prefixes, self.parents = plan_prefixes(scenarios if share else [])
         self.lanes = Lanes(folder, exporter, self._announce)
         self.left = {index for index, cell in enumerate(cells) if not has_ended(self._of(cell))}
         self.places = {self._of(cell): index for index, cell in enumerate(cells)}
@@ -43,25 +44,23 @@ class Sweep:
 
     def _stages(self) -> list[list[Leg]]:
         """The legs of a stage need only earlier stages."""
-        cells = self.cells
-        unstarted = {i for i in self.left if not (self._of(cells[i]) / files.STATE).exists()}
-        stages = defaultdict(list)
-        parents: dict[int, Path] = {}
-        for prefix in self.prefixes:
-            cell, folder = cells[prefix.cells[0]], self._of(prefix)
-            if unstarted.intersection(prefix.cells):
-                title = f"shared rounds 1-{prefix.rounds} of {cell.folder} and its like"
-                parent = parents.get(prefix.cells[0])
-                stages[prefix.depth].append(
-                    Leg(cell.setup, folder, title, cell.actors, parent, prefix.rounds)
-                )
-            parents |= dict.fromkeys(prefix.cells, folder)
+        cells, stages = self.cells, defaultdict(list)
+        needed: set[Prefix | None] = set()
         for index in sorted(self.left):
-            cell = cells[index]
-            leg = Leg(
-                cell.setup, self._of(cell), caption(cell.labels), cell.actors, parents.get(index)
-            )
-            stages[sys.maxsize].append(leg)
+            cell, prefix = cells[index], self.parents.get(index)
+            if not (self._of(cell) / files.STATE).exists():
+                needed.add(prefix)
+            title, parent = caption(cell.labels), self._of(prefix) if prefix else None
+            stages[sys.maxsize].append(Leg(cell.setup, self._of(cell), title, cell.actors, parent))
+        for prefix in reversed(self.prefixes):
+            if prefix in needed:
+                needed.add(prefix.parent)
+                cell = cells[prefix.cell]
+                parent = self._of(prefix.parent) if prefix.parent else None
+                title = f"shared rounds 1-{prefix.rounds} of {cell.folder} and its like"
+                stages[prefix.depth].append(
+                    Leg(cell.setup, self._of(prefix), title, cell.actors, parent, prefix.rounds)
+                )
         return [stages[depth] for depth in sorted(stages)]
 
     def _of(self, part: Cell | Prefix) -> Path:

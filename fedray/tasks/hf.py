@@ -1,15 +1,16 @@
 """Pretrained language models, to classify sentences or to predict the next token."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from fedray.core.errors import InputError, under
-from fedray.core.settings import Count, Whole, resolve_path
+from fedray.core.paths import FolderOrName
+from fedray.core.settings import Count, Whole
+from fedray.core.streams import torch_seeded
 from fedray.tasks.authored.causal import Decoder, Subwords
 from fedray.tasks.authored.data import Untokenised
 from fedray.tasks.authored.task import NextTokenTask
@@ -21,16 +22,11 @@ from fedray.tasks.text.task import PADDING, TextTask
 SpecialToken = Literal["bos_token", "eos_token", "unk_token", "pad_token", "mask_token"]
 
 
-def _folder_or_name(name: Any) -> Any:
-    path = resolve_path(name)
-    return path if isinstance(path, str) and Path(path).is_dir() else name
-
-
 class Hf(Model):
     """A pretrained transformer: with a new head for `text`, or a decoder for `authored_text`."""
 
     kind: str = "hf"
-    name: Annotated[str, BeforeValidator(_folder_or_name)] = "distilbert/distilbert-base-uncased"
+    name: FolderOrName = "distilbert/distilbert-base-uncased"
     """On the Hugging Face hub, or a folder."""
     revision: str | None = None
     head: Literal["pooled", "flattened"] = "pooled"
@@ -111,6 +107,11 @@ class Hf(Model):
     def build(self, task: Task) -> Transformer:
         return self._assemble(task, with_weights=True)
 
+    def create(self, task: Task, rng: np.random.Generator) -> Transformer:
+        # Without a second copy to find changing buffers in: these models' are constants.
+        with torch_seeded(rng):
+            return self.build(task).float()
+
     def outline(self, task: Task) -> Transformer:
         with torch.device("meta"):
             return self._assemble(task, with_weights=False)
@@ -149,9 +150,7 @@ class Hf(Model):
             network = (
                 auto.from_config(config, **options)
                 if not with_weights
-                else auto.from_pretrained(
-                    files.folder, config=config, ignore_mismatched_sizes=True, **options
-                )
+                else files.load(auto, config=config, ignore_mismatched_sizes=True)
             )
         except ValueError as error:
             message = f"{self.name} can't do this task: {error}"[:300]

@@ -1,7 +1,7 @@
 """What the engine needs from a kind of data: examples, models, a loss and metrics."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from typing import Annotated, Any, ClassVar
 
@@ -10,15 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array, State
+from fedray.core.buffers import mark_changing
 from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
 from fedray.core.settings import BelowOne, Count, Whole
-from fedray.core.streams import torch_seeded
+from fedray.core.shapes import described
+from fedray.core.streams import stream, torch_seeded
+from fedray.tasks.self_trained import SelfTrained
 
 DATA = Family("data", "kind of data", default="table")
 MODELS = Family("models", "model", default="mlp")
 
 Metrics = dict[str, float]
+TRIAL_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,37 @@ class Task:
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "balanced_accuracy", "loss")
 
     def check_model(self, model: nn.Module) -> None:
-        """Raise InputError for a model that can't do this task."""
+        """Run one batch in both modes, and raise InputError if the model can't do this task."""
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise InputError("has no weights to train.")
+        # The outline of a pretrained model has no values to compute with.
+        if not any(parameter.is_meta for parameter in model.parameters()):
+            self.try_batch(model, training=False)
+            self.try_batch(model, training=True)
+
+    def try_batch(self, model: nn.Module, training: bool) -> None:
+        train = self.splits["train"]
+        inputs, labels = self.batch(train, np.arange(TRIAL_ROWS) % len(train))
+        try:
+            with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(training):
+                model.train(training)
+                if isinstance(model, SelfTrained) and training:
+                    model.objective(inputs, labels, self.loss)
+                    return
+                outputs = model(inputs)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}".splitlines()[0]
+            mode = "training" if training else "evaluation"
+            raise InputError(f"fails on {described(inputs)} in {mode} mode: {reason}") from error
+        self.check_outputs(outputs, labels)
+
+    def check_outputs(self, outputs: object, labels: Tensor) -> None:
+        due = [len(labels), len(self.classes), *labels.shape[1:]]
+        if not isinstance(outputs, Tensor) or list(outputs.shape) != due:
+            raise InputError(
+                f"returned {described(outputs)} for {len(labels)} rows, where a tensor of shape "
+                f"{due} is due: one output for each class."
+            )
 
     def for_clients(self) -> "Task":
         """Without the way to a pretrained model's files."""
@@ -167,7 +201,7 @@ class Data(Kind):
     """Seeds the splits. It is apart from `seed`, so that no seed tunes on another's test rows."""
 
     def load(self, owner_column: str | None) -> Task:
-        raise NotImplementedError
+        raise InputError(f"{self.kind} reads no data. Override `load`.")
 
     def default_partition(self) -> dict[str, Any]:
         return {"kind": "iid"}
@@ -187,16 +221,29 @@ class Model(Kind):
 
     def outline(self, task: Task) -> nn.Module:
         """For checks before a run: the model's shape, where its weights are costly to load."""
-        return self.build(task).float()
+        return self.create(task, stream(0, "outline"))
 
     def build(self, task: Task) -> nn.Module:
         """A plain module from a batch of inputs to a batch of outputs."""
-        raise NotImplementedError
+        raise InputError(f"{self.kind} makes no model. Override `build`.")
 
     def create(self, task: Task, rng: np.random.Generator) -> nn.Module:
         """Training is in float32 whatever type the model came in, so small steps aren't lost."""
         with torch_seeded(rng):
-            return self.build(task).float()
+            model = self._materialised(task)
+            step = partial(task.try_batch, training=True)
+            mark_changing(model, partial(self._materialised, task), step)
+        return model
+
+    def _materialised(self, task: Task) -> nn.Module:
+        model = self.build(task)
+        if not isinstance(model, nn.Module):
+            raise InputError(f"`build` returned {described(model)}, where a torch module is due.")
+        model.float()
+        if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
+            # Lazy modules get their shapes from a first batch, and draw their weights then.
+            task.try_batch(model, training=False)
+        return model
 
 
 AnyData = Annotated[Data, DATA]

@@ -74,6 +74,6 @@ def _language_head(task: Task) -> nn.Module | None:
         or kind not in library.MODEL_FOR_CAUSAL_LM_MAPPING
     ):
         return None
-    decoder = library.AutoModelForCausalLM.from_pretrained(files.folder, dtype=torch.float32)
+    decoder = files.load(library.AutoModelForCausalLM)
     head: nn.Module = decoder.get_output_embeddings()
     return head.requires_grad_(False)

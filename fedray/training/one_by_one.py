@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array
+from fedray.core.buffers import BufferReset, batch_norms
 from fedray.core.layout import Layout, gather, local_tensors, scatter, trainable, travelling
 from fedray.core.streams import torch_seeded
 from fedray.tasks.self_trained import SelfTrained
@@ -27,9 +28,7 @@ class OneByOne:
         self.shared: list[Tensor] = list(trainable(model).values())
         self.parameters = self.shared + [tensor for tensor in self.local if tensor.requires_grad]
         self.moments = Layout({str(i): tuple(p.shape) for i, p in enumerate(self.parameters)})
-        self.counters = {
-            buffer: buffer.clone() for buffer in model.buffers() if not buffer.is_floating_point()
-        }
+        self.reset_buffers, self.batch_norms = BufferReset(model), batch_norms(model)
 
     def train(
         self,
@@ -40,21 +39,22 @@ class OneByOne:
     ) -> Trained:
         trained = Trained.blank(len(lessons), len(lessons[0].weights), out)
         for place, (lesson, row) in enumerate(zip(lessons, trained.weights, strict=True)):
+            self.reset_buffers()
             scatter(self.travelling, lesson.weights)
             if self.first_local is not None:
                 scatter(self.local, self.first_local if lesson.local is None else lesson.local)
-            self.reset_counters()
             with accelerated(self.wide):
                 self._train(lesson, course, trained, place)
             self._write(row, lesson.weights if changes else None)
             if self.local:
-                lesson.local = gather(self.local).cpu().numpy()
+                lesson.local = gather(local_tensors(self.model)).cpu().numpy()
         return trained
 
     def _write(self, row: Array, start: Array | None) -> None:
-        first = 0
+        # Looked up anew, as a module may have replaced a buffer.
+        first, tensors = 0, travelling(self.model) if self.layout.statistics else self.travelling
         with np.errstate(all="ignore"):
-            for tensor in self.travelling:
+            for tensor in tensors:
                 part, values = slice(first, first := first + tensor.numel()), tensor.detach().cpu()
                 # Statistics go as they are: a stale change could make a variance negative.
                 if start is None or first > self.layout.size:
@@ -62,16 +62,11 @@ class OneByOne:
                 else:
                     np.subtract(values.numpy().ravel(), start[part], out=row[part])
 
-    def reset_counters(self) -> None:
-        """What an earlier job counted must not reach the next."""
-        for counter, initial in self.counters.items():
-            counter.copy_(initial)
-
     def _train(self, lesson: Lesson, course: Course, trained: Trained, place: int) -> None:
         model, settings = self.model, course.settings
         stack_of_one = [parameter.detach()[None] for parameter in self.parameters]
         optimizer = StackedOptimizer(settings, self.moments, stack_of_one, [lesson.optimizer])
-        batches = self._usable(lesson.batches(course))
+        batches = self._usable(lesson, course)
         total, curve = torch.zeros((), device=self.device), []
         with torch_seeded(lesson.rng, self.device):
             if isinstance(model, SelfTrained):
@@ -82,6 +77,8 @@ class OneByOne:
                 model.eval()
                 steerings = lesson.steer(self._trainee(lesson, course))
             model.train()
+            for layer in self.batch_norms if len(lesson.rows) == 1 else ():
+                layer.eval()
             for rows in batches:
                 inputs, labels = self._batch(lesson, course, rows)
                 curve.append(self._step(inputs, labels, course, optimizer, steerings))
@@ -126,9 +123,14 @@ class OneByOne:
                 steering.after_step()
         return recorded.detach()
 
-    def _usable(self, batches: list[Array]) -> list[Array]:
-        """BatchNorm finds no variance in one example."""
-        return [rows for rows in batches if len(rows) > 1 or not self.layout.statistics]
+    def _usable(self, lesson: Lesson, course: Course) -> list[Array]:
+        """BatchNorm finds no variance in one row, so such a last batch is left out. A client that
+        has only one row trains with the running statistics instead.
+        """
+        batches = lesson.batches(course)
+        if not self.batch_norms or len(lesson.rows) == 1:
+            return batches
+        return [rows for rows in batches if len(rows) > 1]
 
     def _trainee(self, lesson: Lesson, course: Course) -> Trainee:
         def clean_batches() -> Iterator[tuple[Tensor, Tensor]]:

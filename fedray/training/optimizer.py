@@ -24,7 +24,12 @@ class StackedOptimizer:
         self, settings: Train, layout: Layout, weights: list[Tensor], states: Sequence[State | None]
     ) -> None:
         self.settings = settings
-        states = states if settings.keep_optimizer else [None] * len(states)
+        # Another optimizer's state is of no use: its step count would undo Adam's bias correction.
+        names = {"steps", *self._moment_names()}
+        states = [
+            state if settings.keep_optimizer and state and state.keys() == names else None
+            for state in states
+        ]
         self.weights = weights
         self.downloads = [tensor.clone() for tensor in weights] if settings.prox_mu else []
         self.steps = np.array([state["steps"] if state else 0 for state in states])
@@ -34,7 +39,7 @@ class StackedOptimizer:
         for name in self._moment_names():
             flat = np.zeros((len(states), layout.size), dtype=np.float32)
             for slot, state in enumerate(states):
-                if state and name in state:
+                if state:
                     flat[slot] = state[name]
             whole = torch.from_numpy(flat).to(weights[0].device)
             self.moments[name] = [part.contiguous() for part in layout.split(whole)]

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedray.core.arrays import Array
+from fedray.core.buffers import batch_norms, changing_tensors
 from fedray.core.errors import InputError
-from fedray.core.layout import Layout, local_tensors, trainable
+from fedray.core.layout import local_tensors, trainable
 from fedray.tasks.task import Task
 from fedray.training.cohort import Cohorts
 from fedray.training.dense import is_dense
@@ -65,9 +67,10 @@ def _ruled_out(model: nn.Module, task: Task, settings: Train) -> str | None:
 def _obstacle(model: nn.Module, task: Task) -> str | None:
     if is_dense(model, task.input_shape):
         return None
-    batch_norm = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
-    if Layout.of(model).statistics or any(isinstance(m, batch_norm) for m in model.modules()):
+    if batch_norms(model):
         return "padding would corrupt BatchNorm's statistics"
+    if any(changing_tensors(model)):
+        return "training changes its buffers"
     if any(isinstance(layer, nn.RNNBase | nn.RNNCellBase) for layer in model.modules()):
         return "recurrent layers are slower when stacked"
 
@@ -81,3 +84,15 @@ def _obstacle(model: nn.Module, task: Task) -> str | None:
     except RuntimeError as error:
         return f"torch.vmap can't run it ({str(error).split('.')[0]})"
     return None
+
+
+def check_batch_norm(model: nn.Module, settings: Train, sizes: Array) -> None:
+    """Refuse clients of these `sizes` if BatchNorm would keep them from training."""
+    if not (layers := batch_norms(model)):
+        return
+    reason = "BatchNorm needs two rows in a batch"
+    if settings.batch_size == 1:
+        raise InputError(f"{reason}. Raise it, or use another norm.", ("train", "batch_size"))
+    if sizes.max() == 1 or (sizes.min() == 1 and not all(m.track_running_stats for m in layers)):
+        message = f"{reason}, and {(sizes == 1).sum():,} client(s) hold only one."
+        raise InputError(f"{message} Use fewer clients, or another norm.", ("clients",))

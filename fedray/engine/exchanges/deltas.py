@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array, State
+from fedray.core.buffers import BufferReset
 from fedray.core.errors import InputError, under
 from fedray.core.layout import (
     Layout,
@@ -32,7 +33,7 @@ from fedray.tasks.task import Metrics
 from fedray.tasks.text.classifier import Handout, Transformer
 from fedray.training.lessons import Course, Lesson
 from fedray.training.one_by_one import OneByOne
-from fedray.training.paths import choose_path
+from fedray.training.paths import check_batch_norm, choose_path
 
 
 class WeightExchange(Exchange):
@@ -83,10 +84,12 @@ class WeightExchange(Exchange):
             for group in (*scenario.clients.groups, *scenario.attackers)
             if group.train is not None
         }
+        for train in trains.values():
+            check_batch_norm(model, train, setup.population.sizes)
         paths = {name: str(choose_path(model, setup.task, train)) for name, train in trains.items()}
         layout = Layout.of(model)
         frozen = sum(tensor.numel() for tensor in model.parameters()) - layout.size
-        leak = "BatchNorm's statistics bypass the noise" if layout.statistics else None
+        leak = "buffers such as BatchNorm's statistics get no noise" if layout.statistics else None
         leak = "the clients' own tensors are stored" if local_tensors(model) else leak
         return Outline(layout.size + layout.statistics, paths, frozen, leak)
 
@@ -104,7 +107,7 @@ class DeltaServer:
     def __init__(self, setup: Setup, model: nn.Module) -> None:
         assert isinstance(setup.scenario.exchange, WeightExchange)
         self.setup, self.model, self.weight_exchange = setup, model, setup.scenario.exchange
-        self.layout = Layout.of(model)
+        self.layout, self.reset_buffers = Layout.of(model), BufferReset(model)
         self.version: Array = flatten(model).numpy()
         self.result_bytes = self.version.nbytes
         self.optimizer: State = {}
@@ -127,6 +130,7 @@ class DeltaServer:
         return True
 
     def current_model(self) -> nn.Module:
+        self.reset_buffers()
         assign(self.model, torch.from_numpy(self.version))
         return self.model
 
@@ -142,7 +146,6 @@ class DeltaServer:
         trainer = OneByOne(self.model, task, "cpu")
         with holding(self.model, trainer.first_local):
             [trained] = trainer.train([Lesson(start, rows, rng)], course).weights
-        trainer.reset_counters()
         return torch.from_numpy(trained[:size] - start[:size])
 
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:

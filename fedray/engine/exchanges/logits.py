@@ -24,7 +24,7 @@ from fedray.engine.setup import Setup
 from fedray.tasks.task import Metrics
 from fedray.tasks.text.pretrained import Pretrained
 from fedray.tasks.text.task import TextTask
-from fedray.training.paths import choose_path
+from fedray.training.paths import check_batch_norm, choose_path
 
 MOST_CLIENTS_NAMED = 32
 SHARES = ("accuracy", "balanced_accuracy")
@@ -103,7 +103,12 @@ class Logits(Exchange):
                 *(("clients", "groups", int(index)) if group and group.model else ()), "model"
             ):
                 model = own_model(setup, client)
-            path = choose_path(model, setup.task, setup.train_of(client, attacked=False))
+                setup.task.check_model(model)
+            train = setup.train_of(client, attacked=False)
+            sizes = setup.population.sizes[setup.population.group == index]
+            for settings in filter(None, [train, *(one.train for one in scenario.attackers)]):
+                check_batch_norm(model, settings, sizes)
+            path = choose_path(model, setup.task, train)
             paths[str(group.name) if group else "clients"] = (
                 f"{Layout.of(model).size:,} weights, {path}"
             )

@@ -106,9 +106,12 @@ def _curves(study: Study, metric: str) -> Part:
     down, across = split_axes(study)
     panel_axes, line_axes = (down, across) if across else (down[:-1], down[-1:])
     curves: dict[tuple[str, str], list[pd.Series]] = {}
+    void = set()
     for cell, run in zip(study.cells, study.runs, strict=True):
         if run and metric in run.rounds:
             key = joined(cell["labels"], panel_axes), joined(cell["labels"], line_axes)
+            if run.summary["caveat"]:
+                void.add(key)
             curve = run.rounds.set_index("round")[metric].dropna()
             if run.status == "diverged":
                 # As in the tables, it stays at its last finite model.
@@ -130,7 +133,8 @@ def _curves(study: Study, metric: str) -> Part:
         if title not in shown:
             continue
         frame = pd.concat(seeds).rename("value").rename_axis("round").reset_index()
-        band = mean_and_interval(frame, ["round"], "value").sort_index()
+        band = mean_and_interval(frame, ["round"], "value", len(seeds)).sort_index()
+        band = band.iloc[:0] if (title, line) in void else band
         band = band.iloc[:: -(1 + len(band) // MOST_POINTS)]
         panel, colour = panels[shown.index(title)], styles[line]["color"]
         marker = "o" if len(band) < 12 else None
@@ -141,6 +145,8 @@ def _curves(study: Study, metric: str) -> Part:
         parts.label_metric(panel, metric)
     parts.add_legend(figure, {name: Line2D([], [], **s) for name, s in styles.items() if name})
     note = "The mean over seeds with its 95% interval."
+    if void:
+        note += " A setting whose attack never acted, or whose rule mostly never ran, is not drawn."
     if len(titles) > MOST_PANELS:
         note += f" The first {MOST_PANELS} of {len(titles)} settings are shown."
     return parts.figure_part(

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array
+from fedray.core.errors import InputError
+from fedray.core.shapes import described
 from fedray.tasks.task import Examples, Metrics, Task
 from fedray.tasks.text.pretrained import Pretrained
 from fedray.tasks.text.task import PADDING
@@ -48,6 +50,10 @@ class NextTokenTask(Task):
     classifies: ClassVar[bool] = False
     one_client_an_owner: ClassVar[bool] = True
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "perplexity", "loss")
+
+    def check_outputs(self, outputs: object, labels: Tensor) -> None:
+        if not isinstance(outputs, Positions):
+            raise InputError(f"returned {described(outputs)}; use `lstm` or `hf` for this data.")
 
     def batch(self, examples: Examples, rows: Array, device: str = "cpu") -> tuple[Tensor, Tensor]:
         starts, lengths = examples.inputs[rows].T

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import State
-from fedray.core.layout import gather, running_statistics, scatter
+from fedray.core.layout import gather, scatter, travelling_buffers
 from fedray.tasks.images.adversarial import climb
 from fedray.tasks.self_trained import SelfTrained
 
@@ -74,7 +74,8 @@ class DualNormNetwork(SelfTrained):
         }
 
     def _statistics(self, side: str) -> list[Tensor]:
-        return [tensor for norm in self.norms for tensor in running_statistics(norm.copies[side])]
+        copies = (norm.copies[side] for norm in self.norms)
+        return [tensor for copy in copies for tensor in travelling_buffers(copy).values()]
 
     @contextmanager
     def _adversarial(self, learning: bool) -> Iterator[None]:

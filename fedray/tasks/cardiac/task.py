@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import ClassVar, NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
@@ -34,11 +33,12 @@ class SegmentationTask(Task):
     classifies: ClassVar[bool] = False
     metrics: ClassVar[tuple[str, ...]] = ("dice", "loss")
 
-    def check_model(self, model: nn.Module) -> None:
-        inputs, labels = self.batch(self.splits["train"], np.zeros(2, dtype=np.int64))
-        with torch.no_grad():
-            if model.eval()(inputs).shape != (2, len(self.classes), *labels.shape[1:]):
-                raise InputError("must give a class for each pixel, as `unet` does.", ("kind",))
+    def check_outputs(self, outputs: object, labels: Tensor) -> None:
+        try:
+            super().check_outputs(outputs, labels)
+        except InputError as error:
+            message = f"must give a class for each pixel, as `unet` does. It {error}"
+            raise InputError(message, ("kind",)) from None
 
     def batch(self, examples: Examples, rows: Array, device: str = "cpu") -> tuple[Tensor, Tensor]:
         inputs, labels = super().batch(examples, rows, device)

@@ -20,7 +20,7 @@ class Mlp(Model):
     """The widths of the hidden layers."""
     dropout: BelowOne = 0.0
     norm: Literal["none", "layer", "batch"] = "none"
-    """Normalisation after each hidden layer. BatchNorm's statistics bypass the defenses."""
+    """Normalisation after each hidden layer."""
 
     def build(self, task: Task) -> nn.Module:
         widths = [prod(task.input_shape), *self.hidden]

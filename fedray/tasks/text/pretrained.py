@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 from platformdirs import user_cache_path
 
 from fedray.core.arrays import Array
@@ -39,6 +40,17 @@ class Pretrained:
     def config(self) -> Any:
         return transformers().AutoConfig.from_pretrained(
             self.folder, trust_remote_code=self.remote_code
+        )
+
+    def load(self, auto: Any, **options: Any) -> Any:
+        """The network, through one of transformers' Auto classes."""
+        # By default transformers downloads and runs GPU kernels, whatever trust_remote_code says.
+        return auto.from_pretrained(
+            self.folder,
+            dtype=torch.float32,
+            trust_remote_code=self.remote_code,
+            use_kernels=False,
+            **options,
         )
 
     def tokenizer(self) -> Any:

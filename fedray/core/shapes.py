@@ -1,0 +1,18 @@
+"""Checking what a plugin returns. A wrong shape could broadcast into a wrong number."""
+
+from torch import Tensor
+
+from fedray.core.errors import RunError
+
+
+def described(value: object) -> str:
+    if isinstance(value, Tensor):
+        return f"a tensor of shape {list(value.shape)}"
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
+def checked_like(expected: Tensor, found: object, who: str) -> Tensor:
+    """`found` with the type and device of `expected`, whose shape it must have."""
+    if not isinstance(found, Tensor) or found.shape != expected.shape:
+        raise RunError(f"{who} returned {described(found)}, where {described(expected)} is due.")
+    return found.detach().to(expected)
