@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import Literal
 
 import torch
@@ -7,44 +8,62 @@ from fedray.core import geometry
 from fedray.policies.attack import InformedAttack, UploadView
 from fedray.policies.defenses.krum import krum_scores
 
-SMALLEST_STEP = 1e-5
+HALVINGS = 20
 
 
 class Fang(InformedAttack):
     """Push each coordinate against the sign s of the honest mean, as far as a known rule allows.
 
-    Against Krum all send -lambda s, with lambda halved until Krum would pick them. Against the
-    median or trimmed mean each draws values just beyond the honest extremes. Fang et al., "Local
-    Model Poisoning Attacks to Byzantine-Robust Federated Learning".
+    Against Krum all send -lambda s, with lambda halved until a simulated Krum picks them. Against
+    the median or trimmed mean each draws values beyond the honest ones. Fang et al., "Local Model
+    Poisoning Attacks to Byzantine-Robust Federated Learning".
     """
 
     kind: str = "fang"
     against: Literal["krum", "median", "trimmed_mean"] = "trimmed_mean"
+    form: Literal["full", "partial"] | None = None
+    """The paper's form for full or for partial knowledge; by default `full` for an omniscient
+    group. `full` simulates Krum with all attackers, or draws just beyond the honest extremes.
+    `partial` simulates it with as few as it can, or draws 3 to 4 deviations from the mean."""
 
     def forge(self, seen: Tensor, view: UploadView) -> Tensor:
-        signs = seen.mean(dim=0).sign()
+        full = view.omniscient if self.form is None else self.form == "full"
+        mean = seen.mean(dim=0)
+        signs = mean.sign()
         if self.against == "krum":
-            return -_largest_chosen(seen, signs, view.attackers) * signs
-        low, high = seen.amin(dim=0), seen.amax(dim=0)
-        near = torch.where(signs > 0, low, high)
-        far = torch.where(
-            signs > 0, torch.minimum(2 * low, low / 2), torch.maximum(2 * high, high / 2)
-        )
+            neighbours = max(1, len(seen) - 2)
+            # Among few updates, many copies would be each other's only neighbours at any lambda.
+            copies = [view.attackers] if full else range(1, min(view.attackers, neighbours) + 1)
+            return -_largest_picked_step(seen, signs, copies, neighbours) * signs
+        if full:
+            low, high = seen.amin(dim=0), seen.amax(dim=0)
+            near = torch.where(signs > 0, low, high)
+            far = torch.where(
+                signs > 0, torch.minimum(2 * low, low / 2), torch.maximum(2 * high, high / 2)
+            )
+        else:
+            push = signs * seen.std(dim=0, correction=0)
+            near, far = mean - 3 * push, mean - 4 * push
         return torch.lerp(near, far, torch.from_numpy(view.rng.random(len(near))).to(near))
 
 
-def _largest_chosen(seen: Tensor, signs: Tensor, attackers: int) -> float:
-    count = len(seen) + attackers
+def _largest_picked_step(
+    seen: Tensor, signs: Tensor, copies: Iterable[int], neighbours: int
+) -> float:
+    """The largest lambda at which Krum picks -lambda s, for the first number of `copies` that has
+    one. If none has, it is the smallest lambda tried."""
+    honest = len(seen)
     products = geometry.gram(torch.cat([seen, signs[None]]))
     spreads, along, length = products.diagonal()[:-1], products[-1, :-1], products[-1, -1]
-    distances = products.new_zeros(count, count)
-    distances[: len(seen), : len(seen)] = geometry.squared_distances(seen)
-    step = 4 * float(seen.abs().max())
-    while step >= SMALLEST_STEP:
-        to_honest = spreads + 2 * step * along + step**2 * length
-        distances[len(seen) :, : len(seen)] = to_honest
-        distances[: len(seen), len(seen) :] = to_honest[:, None]
-        if krum_scores(distances, max(1, count - attackers - 2)).argmin() >= len(seen):
-            break
-        step /= 2
-    return step
+    between = geometry.squared_distances(seen)
+    largest = 4 * float(seen.abs().max())
+    steps = [largest / 2**halvings for halvings in range(HALVINGS + 1)]
+    for count in copies:
+        distances = torch.nn.functional.pad(between, (0, count, 0, count))
+        for step in steps:
+            to_honest = spreads + 2 * step * along + step**2 * length
+            distances[honest:, :honest] = to_honest
+            distances[:honest, honest:] = to_honest[:, None]
+            if krum_scores(distances, neighbours).argmin() >= honest:
+                return step
+    return steps[-1]

@@ -1,9 +1,10 @@
 """Untargeted attacks that hide among the honest updates whose mean and deviation they know."""
 
 from statistics import NormalDist
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from fedray.core import geometry
@@ -11,6 +12,13 @@ from fedray.core.errors import InputError
 from fedray.core.settings import Count, NonNegative
 from fedray.policies.attack import InformedAttack, UploadView
 from fedray.tasks.task import Task
+
+Sign = Literal["minus", "plus"]
+
+
+def _signed(deviation: Tensor, sign: Sign) -> Tensor:
+    """What to subtract from the mean."""
+    return deviation if sign == "minus" else -deviation
 
 
 class Alie(InformedAttack):
@@ -20,18 +28,30 @@ class Alie(InformedAttack):
     """
 
     kind: str = "alie"
-    z: float | None = None
-    """By default the paper's quantile of (n - f - s) / (n - f), with s = floor(n / 2) + 1 - f.
-    That is 0 for 2 attackers of 10 and negative for 1, so give it for small rounds."""
+    z: float | None = 1.5
+    """The default is that of the authors' code. `null` takes the paper's quantile of
+    (n - f - s) / (n - f), with s = floor(n / 2) + 1 - f, which suits only large rounds: it is 0
+    for 2 attackers of 10, and negative for 1."""
+    sign: Sign = "minus"
+    """`plus` sends mean + z x deviation. That is the authors' attack, as they subtract from
+    gradients, which point against updates. Neither sign is always the stronger."""
     n: Count | None = None
-    """For the default z; by default the updates a round."""
+    """For the quantile; by default the updates a round. Without `z`, it selects the quantile."""
     f: Count | None = None
-    """For the default z; by default the group's updates in a round."""
+    """As `n`; by default the group's updates in a round."""
     ddof: Literal[0, 1] = 1
+
+    @model_validator(mode="after")
+    def _quantile_if_sized(self) -> Self:
+        if (self.n or self.f) and "z" not in self.model_fields_set:
+            self.z = None
+        return self
 
     def forge(self, seen: Tensor, view: UploadView) -> Tensor | None:
         z = self.z if self.z is not None else self.quantile(view.updates, view.attackers)
-        return None if z is None else seen.mean(dim=0) - z * seen.std(dim=0, correction=self.ddof)
+        if z is None:
+            return None
+        return seen.mean(dim=0) - z * _signed(seen.std(dim=0, correction=self.ddof), self.sign)
 
     def quantile(self, updates: int, attackers: int) -> float | None:
         n, f = self.n or updates, self.f or attackers
@@ -68,10 +88,14 @@ class MinMax(InformedAttack):
     kind: str = "min_max"
     direction: Literal["std", "unit", "sign"] = "std"
     """p: the honest deviation, the mean's direction, or the mean's signs."""
+    sign: Sign = "minus"
+    """For `std`: `plus` sends mean + gamma x deviation, the authors' sign as for `alie`. The other
+    two directions oppose the mean under both conventions."""
 
     def forge(self, seen: Tensor, view: UploadView) -> Tensor:
         mean = seen.mean(dim=0)
-        push = {"std": seen.std(dim=0), "unit": mean, "sign": mean.sign()}[self.direction]
+        deviation = _signed(seen.std(dim=0), self.sign)
+        push = {"std": deviation, "unit": mean, "sign": mean.sign()}[self.direction]
         products = geometry.gram(torch.cat([seen - mean, push[None]]))
         length = products[-1, -1]
         if not length > 0:
@@ -88,15 +112,19 @@ class MinMax(InformedAttack):
 
 
 class MinSum(MinMax):
-    """As `min_max`, but its summed squared distances to the honest updates may not exceed the
-    largest such sum of an honest one.
+    """As `min_max`, but its summed squared distances to the honest updates may not exceed
+    that sum of an honest one.
 
     Shejwalkar and Houmansadr, "Manipulating the Byzantine: Optimizing Model Poisoning Attacks
     and Defenses for Federated Learning".
     """
 
     kind: str = "min_sum"
+    bound: Literal["max", "min"] = "max"
+    """The largest honest sum, as in the paper, or the smallest, as in the authors' code. The
+    smallest gives a shorter push, which Krum picks far more often."""
 
     def gamma(self, distances: Tensor, spreads: Tensor, along: Tensor, length: Tensor) -> float:
-        slack = (distances.sum(dim=1).max() - spreads.sum()).clamp_min(0)
+        sums = distances.sum(dim=1)
+        slack = ((sums.max() if self.bound == "max" else sums.min()) - spreads.sum()).clamp_min(0)
         return float((slack / (len(spreads) * length)).sqrt())

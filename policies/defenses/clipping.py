@@ -1,3 +1,5 @@
+from statistics import median_low
+
 import torch
 from torch import Tensor
 
@@ -6,6 +8,10 @@ from fedray.core.errors import InputError
 from fedray.core.settings import Count, Positive
 from fedray.core.updates import Updates
 from fedray.policies.stage import Context, Stage
+
+RADIUS_WINDOW = 30
+FEWEST_FOR_RADIUS = 4
+SINGLE_UPDATE_SHARE = 0.1
 
 
 class Clip(Stage):
@@ -32,8 +38,11 @@ class CenteredClipping(Stage):
     """
 
     kind: str = "centered_clipping"
-    tau: Positive = 10.0
-    """The clipping radius. The paper's 10 was meant for gradients: set it near an update's norm."""
+    tau: Positive | None = None
+    """The clipping radius; the paper's 10 is for gradients. By default it is the median distance
+    from v of the latest 30 updates, or of the round's if it has more. An update that comes alone,
+    as under FedAsync, then moves v by at most a tenth of that, in one step. Until 30 have arrived
+    it is a tenth of the smallest distance, and the first three updates only set the scale."""
     iterations: Count = 3
     center: list[float] | None = None
     """Where v starts in the first round; by default at zero."""
@@ -45,7 +54,23 @@ class CenteredClipping(Stage):
             center = rows.new_tensor(self.center) if self.center else torch.zeros_like(rows[0])
         if center.shape != rows[0].shape:
             raise InputError(f"`center` has {len(center)} values, and an update {rows.shape[1]}.")
-        for _ in range(self.iterations):
-            center = center + geometry.mean(geometry.clip(rows - center, self.tau))
+        radius, steps = self.tau, self.iterations
+        if radius is None:
+            radius = _usual_distance(geometry.norms(rows - center).tolist(), context)
+            if len(rows) == 1:
+                # No other update pulls back, so v must average over many rounds instead.
+                radius, steps = SINGLE_UPDATE_SHARE * radius, 1
+        for _ in range(steps):
+            center = center + geometry.mean(geometry.clip(rows - center, radius))
         context.state["center"] = center
         return center
+
+
+def _usual_distance(distances: list[float], context: Context) -> float:
+    """Earlier rounds count too, so that a small round full of attackers can't set the radius."""
+    latest: list[float] = [*context.state.get("distances", []), *distances]
+    context.state["distances"] = latest = latest[-max(RADIUS_WINDOW, len(distances)) :]
+    if len(distances) > 1 or len(latest) >= RADIUS_WINDOW:
+        return median_low(latest)
+    # Most of the first few arrivals may be attackers, and one huge step ruins the model.
+    return min(latest) if len(latest) >= FEWEST_FOR_RADIUS else 0.0

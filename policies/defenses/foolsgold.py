@@ -1,9 +1,10 @@
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
 
 from fedray.core import geometry
+from fedray.core.layout import Layout
 from fedray.core.updates import Payload, Updates
 from fedray.policies.stage import Context, Stage
 
@@ -11,28 +12,42 @@ from fedray.policies.stage import Context, Stage
 class FoolsGold(Stage):
     """Weigh down clients whose summed updates resemble another's, as those of sybils do.
 
-    A weight of 0 counts as a rejection, and the weights are normalised. It keeps a vector for
-    every client, and mistakes honest clients with like data for sybils. Fung et al., "Mitigating
-    Sybils in Federated Learning Poisoning".
+    A weight of 0 counts as a rejection. It keeps a vector for every client, and mistakes honest
+    clients with like data for sybils. Fung et al., "Mitigating Sybils in Federated Learning
+    Poisoning". Their code for deep models has `compare: last_layer` and `divide_by: count`.
     """
 
     kind: str = "foolsgold"
     only_for: ClassVar[Payload | None] = "weights"
     per_client: ClassVar[bool] = True
     compares: ClassVar[bool] = True
+    compare: Literal["all", "last_layer"] = "all"
+    """Whole updates, or only the model's last trained weight matrix, without its bias."""
+    divide_by: Literal["weights", "count"] = "weights"
+    """The weighted sum is divided by the sum of the weights, or by the number of updates."""
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
-        for client, row in zip(updates.clients.tolist(), updates.rows, strict=True):
+        rows = updates.rows
+        if self.compare == "last_layer":
+            rows = _last_layer(rows, context.server.layout)
+        for client, row in zip(updates.clients.tolist(), rows, strict=True):
             context.state[str(client)] = context.state.get(str(client), 0.0) + row
         # A client that stands twice in a buffer is no sybil of itself.
         clients, places = updates.clients.unique(return_inverse=True)
         histories = torch.stack([context.state[str(client)] for client in clients.tolist()])
         weights = _weights(geometry.cosines(histories).fill_diagonal_(0))[places]
-        context.notes["weights"] = weights[weights > 0]
+        context.notes.update(weights=weights[weights > 0], mean_weight=float(weights.mean()))
         return weights > 0
 
     def aggregate(self, updates: Updates, context: Context) -> Tensor:
-        return geometry.mean(updates.rows, context.notes["weights"])
+        mean = geometry.mean(updates.rows, context.notes["weights"])
+        return mean if self.divide_by == "weights" else mean * float(context.notes["mean_weight"])
+
+
+def _last_layer(rows: Tensor, layout: Layout) -> Tensor:
+    """Biases and normalisation layers are vectors. A model with no matrix is compared whole."""
+    matrices = [part for part in layout.split(rows) if part.ndim > 2]
+    return matrices[-1].flatten(1) if matrices else rows
 
 
 def _weights(cosines: Tensor) -> Tensor:

@@ -9,21 +9,24 @@ from fedray.policies.stage import Context, Stage
 
 MOST_ITERATIONS = 3000
 TOLERANCE = 1e-10
+RELATIVE_NU = 1e-6
 
 
 class GeometricMedian(Stage):
     """Weiszfeld's steps towards the point with the least summed distance to the updates: the mean
     with weights 1 / max(nu, distance).
 
-    A few steps from the mean only approximate it, and a huge update still drags them along.
-    Pillutla et al., "Robust Aggregation for Federated Learning".
+    Pillutla et al., "Robust Aggregation for Federated Learning". Their code has `init: mean` and
+    `nu: 1e-5`.
     """
 
     kind: str = "geometric_median"
     compares: ClassVar[bool] = True
     iterations: Count = 4
-    nu: Positive = 1e-5
-    init: Literal["mean", "median"] = "mean"
+    nu: Positive | None = None
+    """By default a millionth of the updates' median distance from the current point."""
+    init: Literal["mean", "median"] = "median"
+    """Where the steps start. One huge update moves the mean too far for a few steps to return."""
     converged: bool = False
     """Go on until the point stops moving, whatever `iterations` says."""
 
@@ -33,7 +36,11 @@ class GeometricMedian(Stage):
         tolerance = max(TOLERANCE, 1e-6 * (rows.element_size() < 8))
         for _ in range(MOST_ITERATIONS if self.converged else self.iterations):
             distances = geometry.norms(rows - point)
-            before, point = point, geometry.mean(rows, 1 / distances.clamp_min(self.nu))
+            nu = self.nu or RELATIVE_NU * float(distances.median())
+            if not nu:
+                # Half the updates are at this point, so it is a geometric median already.
+                break
+            before, point = point, geometry.mean(rows, 1 / distances.clamp_min(nu))
             if (
                 self.converged
                 and geometry.norms((point - before)[None]) <= tolerance * distances.median()
