@@ -1,13 +1,15 @@
 """The block `search:`."""
 
+from itertools import count, islice
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from fedray.core.errors import InputError
-from fedray.core.settings import BelowOne, Count, Settings
+from fedray.core.settings import BelowOne, Count, Settings, Whole
 
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(min_length=1, max_length=100)]
+RACE_SEEDS = 3
 
 
 class Range(Settings):
@@ -72,6 +74,15 @@ class SearchSettings(Settings):
     """How many times faster the built-in space lets attackers answer."""
     seeds: Seeds = [100]
     """A trial's value is the mean over these, on validation rows."""
+    last_evaluations: Count = 5
+    """A run's value is the mean of up to this many of its last evaluations: those in the last
+    quarter of its rounds, once its attack has begun."""
+    finalists: Whole = 4
+    """How many of the best trials race, and how many of the best default attacks. With 0 the best
+    value on `seeds` wins."""
+    race_seeds: Seeds | None = None
+    """The finalists run with these too, on validation rows, and the best mean over all their seeds
+    wins. By default the three unused seeds that follow the first of `seeds`."""
     fresh_seeds: Seeds = [0, 1, 2]
     """The winner is measured anew with these, on test rows."""
     sampler_seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -81,9 +92,21 @@ class SearchSettings(Settings):
 
     @model_validator(mode="after")
     def _seeds_apart(self) -> Self:
-        if len({*self.seeds, *self.fresh_seeds}) < len(self.seeds) + len(self.fresh_seeds):
+        used = {*self.seeds, *self.fresh_seeds}
+        if len(used) < len(self.seeds) + len(self.fresh_seeds):
             raise InputError("no seed may stand twice, here or in `seeds`.", ("fresh_seeds",))
+        if self.race_seeds is None:
+            following = (seed % 2**63 for seed in count(self.seeds[0]))
+            self.race_seeds = list(islice((s for s in following if s not in used), RACE_SEEDS))
+        if len(used | {*self.race_seeds}) < len(used) + len(self.race_seeds):
+            message = "no seed may stand twice, here, in `seeds` or in `fresh_seeds`."
+            raise InputError(message, ("race_seeds",))
         return self
+
+    @property
+    def tuning_seeds(self) -> list[int]:
+        """All that a finalist runs with."""
+        return [*self.seeds, *(self.race_seeds or ())]
 
 
 def favours_attacker(metric: str) -> bool:

@@ -8,6 +8,8 @@ search:
   clean_metric: accuracy_mean
   max_loss: 0.01
   trials: 12
+  finalists: 0
+  last_evaluations: 1
   fresh_seeds: [6, 7, 8]
   space:
     defense.noise.sigma: {low: 0.003, high: 0.2, log: true}

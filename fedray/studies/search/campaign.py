@@ -17,7 +17,8 @@ from fedray.monitor.summary import aligned, format_metric
 from fedray.runs import files
 from fedray.studies import plan
 from fedray.studies.grid import Label, expand, label_of
-from fedray.studies.search.hunt import Candidate, Hunt, best
+from fedray.studies.search.candidates import Candidate, best
+from fedray.studies.search.hunt import Hunt
 from fedray.studies.search.problem import Problem
 from fedray.studies.search.spaces import Changes
 from fedray.studies.search.trials import Trials
@@ -49,10 +50,12 @@ def describe(problems: list[Problem]) -> str:
     problem = problems[-1]
     settings = problem.settings
     builtin = list(problem.attack_space.kinds) if problem.attacking else ["chains of defenses"]
+    race = f"the best {settings.finalists}, on validation rows with seeds {settings.tuning_seeds}"
     rows = [
         ("goal", f"the {'lowest' if problem.sign > 0 else 'highest'} {problem.metric}"),
         ("space", ", ".join(settings.space or builtin)),
         ("trials", f"{settings.trials:,} each, on validation rows with seeds {settings.seeds}"),
+        ("race", race if settings.finalists else "none"),
         ("result", f"on test rows with seeds {settings.fresh_seeds}"),
     ]
     return f"{len(problems):,} search(es) in {settings.mode} mode\n{aligned(rows)}"
@@ -87,8 +90,7 @@ class Campaign:
         cells: list[plan.Cell] = []
         winners = []
         for index, problem in enumerate(problems):
-            found = self._hunt(problem)
-            winner, default = best(found), best([one for one in found if one.is_default])
+            winner, default = self._hunt(problem)
             winners.append(self._note(problem, winner, default, index if problem.labels else None))
             for labels, changes in _contenders(problem, winner, default):
                 for seed in problem.settings.fresh_seeds:
@@ -103,34 +105,50 @@ class Campaign:
         plan.store(self.folder, name, cells, share=True)
         Sweep(self.folder, cells, True, self.exporter, self.show).run()
 
-    def _hunt(self, problem: Problem) -> list[Candidate]:
+    def _hunt(self, problem: Problem) -> tuple[Candidate | None, Candidate | None]:
+        """The winner, and the strongest default attack."""
+        hunt, first = Hunt(problem, self.trials), len(self.rows)
         found: list[Candidate] = []
-        for batch in Hunt(problem, self.trials).batches():
+        for batch in hunt.batches():
             for one in batch:
                 self.rows.append(self._row(problem, len(found), one))
                 one.setups = []
                 found.append(one)
-            files.write_text(self.folder / "trials.csv", to_csv(pd.DataFrame(self.rows)))
-            if self.show:
-                leader = best(found)
-                figure = format_metric(problem.metric, leader.value if leader else None)
-                progress = f"{len(found)} trials, best {problem.metric} {figure} on validation rows"
-                print(
-                    ": ".join(filter(None, [plan.caption(problem.labels), progress])),
-                    file=sys.stderr,
-                )
-        return found
+            self._report(problem, f"{len(found)} trials", best(found))
+        default = hunt.winner([one for one in found if one.is_default])
+        drawn = hunt.winner([one for one in found if not one.is_default])
+        winner = best([one for one in (default, drawn) if one])
+        for row, one in zip(self.rows[first:], found, strict=True):
+            if one.raced:
+                row["race_state"], row["race_value"] = one.raced.state, one.raced.value
+                row["race_clean_loss"], row["runs"] = one.raced.clean_loss, self._runs(one.raced)
+        if problem.settings.finalists:
+            self._report(problem, "after the race", winner)
+        return winner, default
+
+    def _report(self, problem: Problem, stage: str, leader: Candidate | None) -> None:
+        files.write_text(self.folder / "trials.csv", to_csv(pd.DataFrame(self.rows)))
+        if self.show:
+            figure = format_metric(problem.metric, leader.value if leader else None)
+            progress = f"{stage}, best {problem.metric} {figure} on validation rows"
+            print(
+                ": ".join(filter(None, [plan.caption(problem.labels), progress])), file=sys.stderr
+            )
+
+    def _runs(self, one: Candidate) -> str:
+        runs = (self.trials.folder(setup) for setup in one.setups)
+        return " ".join(f"{run.parent.name}/{run.name}" for run in runs if run.exists())
 
     def _row(self, problem: Problem, number: int, one: Candidate) -> dict[str, Any]:
-        runs = (self.trials.folder(setup) for setup in one.setups)
         return problem.labels | {
             "trial": number,
             "default": one.is_default,
             "state": one.state,
             "validation_value": one.value,
             "validation_clean_loss": one.clean_loss,
+            **dict.fromkeys(("race_state", "race_value", "race_clean_loss")),
             "settings": in_words(one.changes),
-            "runs": " ".join(f"{run.parent.name}/{run.name}" for run in runs if run.exists()),
+            "runs": self._runs(one),
             "note": one.note,
         }
 

@@ -2,40 +2,23 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
-from typing import Any
 
 import optuna
 from optuna.trial import TrialState
 
 from fedray.core.errors import InputError, RunError
 from fedray.engine.setup import Setup
-from fedray.runs.reader import Run
+from fedray.studies.search.candidates import INFEASIBLE, Candidate, race
 from fedray.studies.search.problem import Problem
+from fedray.studies.search.scoring import run_value, was_attacked
 from fedray.studies.search.spaces import Changes, DefenseSpace, written_space
 from fedray.studies.search.trials import Trials
 
 RANDOM_TRIALS = 8
-INFEASIBLE = 1e9
 # Among equally good defenses, the cheaper one wins.
 LOSS_WEIGHT = 1e-6
-
-
-@dataclass
-class Candidate:
-    changes: Changes
-    is_default: bool = False
-    state: str = "pending"
-    """In the end `complete`, `infeasible`, `pruned`, `refused` or `failed`."""
-    value: float | None = None
-    clean_loss: float | None = None
-    score: float = INFEASIBLE
-    """What the search lowers."""
-    note: str = ""
-    setups: list[Setup] = field(default_factory=list)
-    trial: Any = None
 
 
 class Hunt:
@@ -57,33 +40,38 @@ class Hunt:
         problem, settings = self.problem, self.settings
         space: Callable[[optuna.Trial], Changes] = partial(written_space, ranges=settings.space)
         if not problem.attacking:
-            reference = self._seeded(problem.no_attack | {"defense": []})
-            self._play(reference)
-            if (unharmed := self._mean(reference, problem.clean_metric)) is None:
-                raise RunError(f"the clean run failed: see {self.trials.folder(reference[0])}.")
-            self.unharmed = unharmed
+            reference = self._undefended(settings.seeds)
             if not settings.space:
-                norms = Run(self.trials.folder(reference[0])).updates["norm"]
+                norms = self.trials.run(reference[0]).updates["norm"]
                 updates = problem.base.scenario.protocol.updates_a_round
                 space = DefenseSpace(updates, float(norms.median()) or 1.0)
         elif not settings.space:
             space = attacks = problem.attack_space
-            yield self._judge(
-                [Candidate(attacks.default(k), is_default=True) for k in attacks.kinds]
-            )
+            defaults = [Candidate(changes, is_default=True) for changes in attacks.defaults()]
+            yield self._judge(defaults, settings.seeds)
             for kind in attacks.kinds:
                 self.study.enqueue_trial({"attack": kind})
         for first in range(0, settings.trials, settings.batch):
             asked = [self.study.ask() for _ in range(min(settings.batch, settings.trials - first))]
-            yield self._judge([Candidate(space(trial), trial=trial) for trial in asked])
+            batch = [Candidate(space(trial), trial=trial) for trial in asked]
+            yield self._judge(batch, settings.seeds)
 
-    def _judge(self, batch: list[Candidate]) -> list[Candidate]:
+    def winner(self, candidates: Sequence[Candidate]) -> Candidate | None:
+        """The best of many noisy values is mostly luck, so the finalists run on further seeds."""
+        judge = partial(self._judge, seeds=self.settings.tuning_seeds)
+        return race(candidates, self.settings.finalists, judge)
+
+    def _judge(self, batch: list[Candidate], seeds: list[int]) -> list[Candidate]:
         for one in batch:
             try:
-                one.setups = [self.problem.candidate(one.changes, s) for s in self.settings.seeds]
+                one.setups = [self.problem.candidate(one.changes, seed) for seed in seeds]
+                one.digest = self.trials.folder(one.setups[0]).name
             except InputError as error:
                 one.state, one.note = "refused", str(error)
-        (self._prune_midway if self.problem.attacking else self._weigh_clean_loss)(_pending(batch))
+        if self.problem.attacking:
+            self._prune_midway(_pending(batch))
+        else:
+            self._weigh_clean_loss(_pending(batch), seeds)
         self._play([setup for one in _pending(batch) for setup in one.setups])
         for one in _pending(batch):
             self._score(one)
@@ -110,16 +98,18 @@ class Hunt:
                 one.trial.report(problem.sign * fmean(value or 0 for value in values), rung)
                 one.state = "pruned" if one.trial.should_prune() else one.state
 
-    def _weigh_clean_loss(self, batch: list[Candidate]) -> None:
+    def _weigh_clean_loss(self, batch: list[Candidate], seeds: list[int]) -> None:
         """A defense that costs far too much with no attack is not tried against one."""
         limit = self.settings.max_loss
-        twins = [self._seeded(one.changes | self.problem.no_attack) for one in batch]
+        unharmed = self._mean(self._undefended(seeds), self.problem.clean_metric)
+        assert unharmed is not None
+        twins = [self._seeded(one.changes | self.problem.no_attack, seeds) for one in batch]
         self._play([setup for twin in twins for setup in twin])
         for one, twin in zip(batch, twins, strict=True):
             if (clean := self._mean(twin, self.problem.clean_metric)) is None:
                 one.state, one.note = "failed", f"see {self.trials.folder(twin[0]).name}"
                 continue
-            one.clean_loss = self.unharmed - clean
+            one.clean_loss = unharmed - clean
             if self.settings.prune and one.clean_loss > max(3 * limit, limit + 0.02):
                 one.state, one.score = "pruned", INFEASIBLE * (1 + one.clean_loss - limit)
 
@@ -128,6 +118,9 @@ class Hunt:
         bounded = [(b, self._mean(one.setups, m)) for m, b in self.settings.constraints.items()]
         if one.value is None or any(value is None for _, value in bounded):
             one.state, one.note = "failed", f"see {self.trials.folder(one.setups[0]).name}"
+            return
+        if not any(was_attacked(self.trials.run(setup)) for setup in one.setups):
+            one.state, one.value, one.note = "never_attacked", None, "no update was attacked"
             return
         loss = one.clean_loss or 0.0
         excess = max(0, loss - self.settings.max_loss) + sum(b.excess(v or 0) for b, v in bounded)
@@ -138,22 +131,26 @@ class Hunt:
             else self.problem.sign * one.value + LOSS_WEIGHT * loss
         )
 
-    def _seeded(self, changes: Changes) -> list[Setup]:
-        return [self.problem.set_up(changes, seed) for seed in self.settings.seeds]
+    def _undefended(self, seeds: list[int]) -> list[Setup]:
+        """Plays the runs with no attack and no defense, against which a defense's cost counts."""
+        setups = self._seeded(self.problem.no_attack | {"defense": []}, seeds)
+        self._play(setups)
+        for setup in setups:
+            if self._mean([setup], self.problem.clean_metric) is None:
+                raise RunError(f"the clean run failed: see {self.trials.folder(setup)}.")
+        return setups
+
+    def _seeded(self, changes: Changes, seeds: list[int]) -> list[Setup]:
+        return [self.problem.set_up(changes, seed) for seed in seeds]
 
     def _play(self, setups: Sequence[Setup], until: int | None = None) -> None:
         self.trials.play(setups, self.problem.first_round - 1, self.problem.actors, until)
 
     def _mean(self, setups: Sequence[Setup], metric: str) -> float | None:
-        values = [self.trials.final(setup, metric) for setup in setups]
+        last = self.settings.last_evaluations
+        values = [run_value(self.trials.run(setup), metric, last) for setup in setups]
         return None if None in values else fmean(value or 0 for value in values)
 
 
 def _pending(batch: list[Candidate]) -> list[Candidate]:
     return [one for one in batch if one.state == "pending"]
-
-
-def best(candidates: Sequence[Candidate]) -> Candidate | None:
-    """Of equally good ones, the first."""
-    complete = [one for one in candidates if one.state == "complete"]
-    return min(complete, key=lambda one: one.score, default=None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from fedray.config.search import Range
@@ -23,16 +24,19 @@ def _among(*choices: Any) -> Range:
     return Range(choices=list(choices))
 
 
+SIGNS = {"sign": _among("minus", "plus")}
 DIRECTIONS = {"direction": _among("std", "unit", "sign")}
+CONVENTIONS = {"alie": SIGNS, "min_max": SIGNS, "min_sum": SIGNS | {"bound": _among("max", "min")}}
+"""Settings on which published implementations differ. Every combination counts as a default."""
 POISON = {"epsilon": _log(0.01, 0.3), "labels": _among("true", "predicted")}
 UNTARGETED: dict[str, dict[str, Range]] = {
     "sign_flip": {"scale": _log(0.3, 100)},
     "gaussian": {"sigma": _log(0.001, 10)},
     "label_flip": {},
-    "alie": {"z": _log(0.3, 30)},
+    "alie": {"z": _log(0.3, 30)} | CONVENTIONS["alie"],
     "ipm": {"epsilon": _log(0.1, 100)},
-    "min_max": DIRECTIONS,
-    "min_sum": DIRECTIONS,
+    "min_max": DIRECTIONS | CONVENTIONS["min_max"],
+    "min_sum": DIRECTIONS | CONVENTIONS["min_sum"],
     "fang": {"against": _among("krum", "median", "trimmed_mean")},
     "gma": {"mu": _log(0.1, 10_000)},
     "sma": {"mu": _log(0.1, 1000), "direction": _among("logits", "sign")},
@@ -74,12 +78,23 @@ class AttackSpace:
     first_round: int
     max_speedup: float
 
-    def default(self, kind: str) -> Changes:
-        return self._scheduled({"attack": [{"kind": kind}]})
+    def default(self, kind: str, **settings: Any) -> Changes:
+        return self._scheduled({"attack": [{"kind": kind, **settings}]})
+
+    def defaults(self) -> list[Changes]:
+        changes = []
+        for kind in self.kinds:
+            conventions = CONVENTIONS.get(kind, {})
+            for values in product(*(span.choices or () for span in conventions.values())):
+                changes.append(self.default(kind, **dict(zip(conventions, values, strict=True))))
+        return changes
 
     def __call__(self, trial: "Trial") -> Changes:
         kind = str(trial.suggest_categorical("attack", list(self.kinds)))
         own = {key: draw(trial, f"{kind}.{key}", span) for key, span in self.kinds[kind].items()}
+        if own.get("direction", "std") != "std":
+            # The sign has no effect then, and would make one attack look like two.
+            own.pop("sign", None)
         attacks = [{"kind": kind, **own}]
         if kind in TRAIN_ON_POISON and self.setup.scenario.exchange.shares_model:
             if kind in TARGETED and draw(trial, "neurotoxin", _among(False, True)):

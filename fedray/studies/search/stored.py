@@ -27,11 +27,15 @@ class Search(Study):
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        figures = dict.fromkeys(("validation_value", "validation_clean_loss"), float)
-        return pd.DataFrame(self.search["trials"]).astype(figures)
+        trials = pd.DataFrame(self.search["trials"])
+        figures = ("validation_value", "validation_clean_loss", "race_value", "race_clean_loss")
+        return trials.astype({name: float for name in figures if name in trials})
 
     def verdict(self, winner: dict[str, Any]) -> str:
         if winner["searched"] is None:
+            states = set(own_rows(self.trials, winner)["state"]) - {"refused", "failed"}
+            if states == {"never_attacked"}:
+                return "the attack never acted in any trial"
             return "no trial kept the constraints"
         if winner["mode"] == "attack":
             return str(winner["searched"])

@@ -44,10 +44,8 @@ class Trials:
         self.lanes.run(list(prefixes.values()))
         self.lanes.run(list(legs.values()))
 
-    def final(self, setup: Setup, metric: str) -> float | None:
-        """None if the run failed. One that diverged counts with its last finite model."""
-        run = Run(self.folder(setup))
-        return run.final.get(metric) if run.complete else None
+    def run(self, setup: Setup) -> Run:
+        return Run(self.folder(setup))
 
     def midway(self, setup: Setup, metric: str, round_: int) -> float | None:
         """None unless the run is still going then, and its attack has begun."""
