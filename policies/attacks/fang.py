@@ -57,7 +57,7 @@ def _largest_picked_step(
     spreads, along, length = products.diagonal()[:-1], products[-1, :-1], products[-1, -1]
     between = geometry.squared_distances(seen)
     largest = 4 * float(seen.abs().max())
-    steps = [largest / 2**halvings for halvings in range(HALVINGS + 1)]
+    steps = [largest * 0.5**halvings for halvings in range(HALVINGS + 1)]
     for count in copies:
         distances = torch.nn.functional.pad(between, (0, count, 0, count))
         for step in steps:

@@ -31,7 +31,8 @@ class Candidate:
 
 def best(candidates: Sequence[Candidate]) -> Candidate | None:
     """Of equally good ones, the first."""
-    return next(iter(_ranked(candidates)), None)
+    complete = [one for one in candidates if one.state == "complete"]
+    return min(complete, key=lambda one: one.score, default=None)
 
 
 def race(
