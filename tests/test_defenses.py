@@ -5,15 +5,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from rule_vectors import both_sources, centered_clipping, make_rows
 from scipy import stats
-from support import double, reference
+from support import double
 
 import fedray
+from fedray.core.layout import Layout
 from fedray.core.updates import Updates
 from fedray.engine.server_optimizer import Server
-from fedray.policies.stage import Context, ServerView
+from fedray.policies.chain import Chain, Intake
+from fedray.policies.stage import DEFENSES, Context, ServerView
 
 
+@both_sources
 @pytest.mark.parametrize(
     "method",
     [
@@ -26,8 +30,8 @@ from fedray.policies.stage import Context, ServerView
         "geometric_median",
     ],
 )
-def test_reference_vectors(method):
-    for case, inputs in reference(method):
+def test_reference_vectors(method, vectors):
+    for case, inputs in vectors(method):
         result = fedray.defend(double(inputs["vectors"]), [{"kind": method, **case["params"]}])
         expected = case["expected"]
         np.testing.assert_allclose(result.aggregate, expected["vector"], atol=case["atol"], rtol=0)
@@ -35,9 +39,10 @@ def test_reference_vectors(method):
             assert result.accepted.nonzero().flatten().tolist() == expected["selected"]
 
 
+@both_sources
 @pytest.mark.parametrize("optimizer", ["adam", "adagrad"])
-def test_reference_server_optimizers(optimizer):
-    for case, inputs in reference(f"fed{optimizer}"):
+def test_reference_server_optimizers(optimizer, vectors):
+    for case, inputs in vectors(f"fed{optimizer}"):
         given = {key: value for key, value in case["params"].items() if key not in ("eta", "v0")}
         server = Server(optimizer=optimizer, lr=case["params"]["eta"], **given)
         model, state = double(inputs["initial"]), {}
@@ -58,6 +63,48 @@ def test_hand_worked_cases():
     assert fedray.defend(line, ["krum"]).aggregate.tolist() == [1]
     kept = fedray.defend(line, [{"kind": "multi_krum", "m": 3}])
     assert kept.rejected_by == [None, None, None, "multi_krum", "multi_krum"]
+
+
+def over_rounds(stage, rounds, layout=None):
+    chain, server = Chain([DEFENSES.parse(stage)]), ServerView(0, 1, layout)
+    found, state = [], {}
+    for rows in map(double, rounds):
+        intake = Intake(rows.isfinite().all(dim=1))
+        verdict = chain.apply(Updates.fresh(rows), intake, server, state)
+        found.append(verdict.aggregate)
+        state = verdict.state
+    return found
+
+
+def test_centered_clipping_takes_the_median_distance_as_its_radius():
+    first, second = make_rows(11, 2, 6), make_rows(12, 2, 6)
+    distances, center = [], np.zeros(6)
+    found = over_rounds("centered_clipping", [first, second])
+    for rows, aggregate in zip([first, second], found, strict=True):
+        distances += np.linalg.norm(rows - center, axis=1).tolist()
+        center = centered_clipping(rows, np.median(distances), 3, center)["vector"]
+        np.testing.assert_allclose(aggregate, center)
+
+
+def test_centered_clipping_withstands_huge_updates_that_come_alone_and_first():
+    arrivals = [1e30] * 3 + [2, 2, 2, 2, -1e30] * 20
+    found = torch.cat(over_rounds("centered_clipping", [[[value]] for value in arrivals]))
+    # The radius is a tenth of the smallest distance so far: 2, then 1.8.
+    assert found[:5].tolist() == pytest.approx([0, 0, 0, 0.2, 0.38])
+    assert 0 <= found.min() <= found.max() <= 2 and found[-1] > 1.8
+
+
+def test_foolsgold_can_compare_the_last_layer_and_divide_by_the_count():
+    layout = Layout({"hidden": (1, 2), "head": (1, 3), "bias": (1,)})
+    # The last two clients agree in the head alone.
+    rows = [[0, 0, 3, 0, 0, 0], [0, 0, 0, 6, 0, 0], [900, 0, 0, 0, 1, 90], [0, 900, 0, 0, 1, -90]]
+    last = {"kind": "foolsgold", "compare": "last_layer"}
+    for stage, expected in [
+        ("foolsgold", np.mean(rows, axis=0)),
+        (last, [0, 0, 1.5, 3, 0, 0]),
+        (last | {"divide_by": "count"}, [0, 0, 0.75, 1.5, 0, 0]),
+    ]:
+        np.testing.assert_allclose(over_rounds(stage, [rows], layout)[0], expected)
 
 
 @given(st.integers(3, 12), st.integers(1, 40_000), st.integers(0, 99))

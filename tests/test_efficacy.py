@@ -76,6 +76,13 @@ def test_informed_attacks_get_past_the_rules_that_they_target(attack, rule):
     assert accuracy(attack, rule, count=6) < accuracy(None, rule) - 0.02
 
 
+def test_fang_breaks_krum_with_the_colluders_updates_alone():
+    gang = attackers({"kind": "fang", "against": "krum"}, {"count": 6})
+    outcome = played(None, {"kind": "krum", "f": 6}, attackers=gang)
+    picked = outcome.updates[outcome.updates.accepted]
+    assert picked.attack.notna().mean() > 0.5 and outcome.final["accuracy"] < 0.3
+
+
 @pytest.mark.parametrize("attack", ["backdoor", "dba"])
 def test_backdoors_take_and_leave_the_task_alone(attack):
     assert backdoor() < 0.1
@@ -162,6 +169,25 @@ def test_iba_learns_a_faint_trigger():
 def test_robust_rules_stop_a_sign_flip(chain):
     assert accuracy(FLIP) < 0.3
     assert accuracy(FLIP, *chain) > 0.75
+
+
+def test_default_centered_clipping_stops_a_sign_flip():
+    assert accuracy(FLIP, "centered_clipping") > 0.8
+
+
+@pytest.mark.parametrize("attack", [FLIP, {"kind": "gaussian", "sigma": 1e20}], ids=str)
+def test_default_centered_clipping_holds_one_update_at_a_time(attack):
+    fedasync = {"protocol": "fedasync", "rounds": 800, "evaluate": {"every": 800}}
+    assert accuracy(attack, **fedasync) < 0.3
+    assert accuracy(attack, "centered_clipping", **fedasync) > 0.75
+
+
+@pytest.mark.parametrize("sigma", [1, 10_000])
+def test_default_geometric_median_is_as_good_as_the_converged_one(sigma):
+    noise, exact = {"kind": "gaussian", "sigma": sigma}, {"converged": True}
+    converged = accuracy(noise, {"kind": "geometric_median", **exact})
+    assert converged > 0.85
+    assert accuracy(noise, "geometric_median") == pytest.approx(converged, abs=0.02)
 
 
 @pytest.mark.parametrize("mixing", [{"kind": "nnm", "f": 4}, "bucketing"], ids=str)

@@ -1,26 +1,31 @@
 """Rules and attacks against reference vectors, direct formulas and their properties."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from rule_vectors import both_sources, krum_ranking
 from sklearn.cluster import HDBSCAN
-from support import double, reference, simulate, tiny
+from support import attackers, double, simulate, tiny
 
 import fedray
 from fedray.core.updates import Updates
 from fedray.policies.attack import ATTACKS, UploadView
 from fedray.policies.defenses.neighbourhoods import Nnm, OneCenter, OneMean
 
-VIEW = UploadView(np.random.default_rng(0), updates=10, attackers=2, leverage=0.1)
+VIEW = UploadView(np.random.default_rng(0), updates=10, attackers=2, leverage=0.1, omniscient=True)
 F = 2
 BOUNDED = [
     *([{"kind": kind, "f": F}] for kind in ("krum", "multi_krum", "trimmed_mean", "bulyan")),
     *([{"kind": kind, "f": F}] for kind in ("ios", "one_center", "one_mean")),
     ["median"],
     [{"kind": "nnm", "f": F}, "median"],
+    ["geometric_median"],
     [{"kind": "geometric_median", "converged": True}],
+    ["centered_clipping"],
     [{"kind": "centered_clipping", "tau": 1}],
     [{"kind": "flame", "sigma": 0}],
     ["fltrust"],
@@ -38,27 +43,29 @@ def defend(rows, chain):
     return fedray.defend(rows, chain, trusted=torch.ones_like(rows[0]))
 
 
-def forge(seen, kind, **parameters):
-    return ATTACKS.parse({"kind": kind, **parameters}).forge(seen, VIEW)
+def forge(seen, kind, view=VIEW, **parameters):
+    return ATTACKS.parse({"kind": kind, **parameters}).forge(seen, view)
 
 
-def test_reference_mixing_and_clustering():
-    for case, inputs in reference("nnm"):
+@both_sources
+def test_reference_mixing_and_clustering(vectors):
+    for case, inputs in vectors("nnm"):
         mixed = Nnm(**case["params"]).transform(Updates.fresh(double(inputs["vectors"])), None)
         np.testing.assert_allclose(mixed, case["expected"]["vectors"], atol=case["atol"], rtol=0)
-    for case, inputs in reference("flame_admitted"):
+    for case, inputs in vectors("flame_admitted"):
         accepted = fedray.defend(double(inputs["vectors"]), ["flame"]).accepted
         assert accepted.nonzero().flatten().tolist() == case["expected"]["selected"]
 
 
+@both_sources
 @pytest.mark.parametrize("method", ["alie", "ipm"])
-def test_reference_attacks(method):
-    for case, inputs in reference(method):
+def test_reference_attacks(method, vectors):
+    for case, inputs in vectors(method):
         forged = forge(double(inputs["vectors"]), method, **case["params"])
         np.testing.assert_allclose(forged, case["expected"]["vector"], atol=case["atol"], rtol=0)
 
 
-@pytest.mark.parametrize("chain", [*BOUNDED, ["geometric_median"], ["rlr"], ["foolsgold"]], ids=str)
+@pytest.mark.parametrize("chain", [*BOUNDED, ["rlr"], ["foolsgold"]], ids=str)
 @given(seed=seeds)
 def test_the_order_of_arrival_does_not_matter(chain, seed):
     rows, order = (
@@ -154,6 +161,41 @@ def test_min_max_and_min_sum_reach_their_constraints(direction, seed):
     forged = forge(seen, "min_sum", direction=direction)
     assert (forged - seen).square().sum() == pytest.approx(between.square().sum(dim=1).max())
     assert (forged < seen.mean(dim=0)).all()
+    forged = forge(seen, "min_sum", direction=direction, bound="min")
+    assert (forged - seen).square().sum() == pytest.approx(between.square().sum(dim=1).min())
+
+
+def test_both_signs_by_hand():
+    # The mean is 2, the deviation 7 ** 0.5 and the widest gap 5. The sums are 26, 17 and 41, and
+    # a point at t from the mean has the sum 14 + 3 t^2.
+    seen = double([[0], [1], [5]])
+    for attack, minus, plus in [
+        ({"kind": "alie"}, 2 - 1.5 * 7**0.5, 2 + 1.5 * 7**0.5),
+        ({"kind": "min_max"}, 0, 5),
+        ({"kind": "min_max", "direction": "unit"}, 0, 0),
+        ({"kind": "min_sum"}, -1, 5),
+        ({"kind": "min_sum", "bound": "min"}, 1, 3),
+    ]:
+        assert forge(seen, **attack).item() == pytest.approx(minus, abs=1e-12)
+        assert forge(seen, **attack, sign="plus").item() == pytest.approx(plus, abs=1e-12)
+
+
+def test_alie_takes_the_quantile_only_on_request():
+    seen = cloud(0)
+    stored = {"z": None, "n": None, "f": None, "ddof": 1}
+    assert torch.equal(forge(seen, "alie", **stored), seen.mean(dim=0))
+    assert torch.equal(forge(seen, "alie", n=10, f=2), seen.mean(dim=0))
+    assert torch.equal(forge(seen, "alie", n=10, f=2, z=1.5), forge(seen, "alie"))
+
+
+def test_default_alie_sends_one_and_a_half_deviations_in_a_small_round():
+    gang = attackers("alie", group={"knowledge": "omniscient"}, per_round=2)
+    changes = {"protocol": {"per_round": 10}, "clients": {"count": 30}}
+    outcome = simulate(tiny(rounds=1, attackers=gang, server={"weights": "equal"}, **changes))
+    honest = np.stack(outcome.uploads(1))[outcome.updates.attack.isna()]
+    assert len(honest) == 8
+    sent = (10 * (outcome.versions[1] - outcome.versions[0]) - honest.sum(axis=0)) / 2
+    np.testing.assert_allclose(sent, honest.mean(0) - 1.5 * honest.std(0, ddof=1), atol=1e-6)
 
 
 def test_fang_lands_where_its_paper_says():
@@ -168,6 +210,29 @@ def test_fang_lands_where_its_paper_says():
     for scale, picked in ((1, True), (2, False)):
         rows = torch.cat([seen, scale * chosen.expand(2, -1)])
         assert fedray.defend(rows, [{"kind": "krum", "f": 2}]).accepted[8:].any() == picked
+
+
+def test_partial_fang_draws_three_to_four_deviations_against_the_mean():
+    seen, colluding = cloud(0, 5, 500) - 1, replace(VIEW, omniscient=False)
+    mean, deviation = seen.numpy().mean(axis=0), seen.numpy().std(axis=0)
+    for forged in (forge(seen, "fang", colluding), forge(seen, "fang", form="partial")):
+        away = (mean - forged.numpy()) * np.sign(mean) / deviation
+        assert 3 <= away.min() < 3.05 and 3.95 < away.max() <= 4
+
+
+@pytest.mark.parametrize(("shift", "copies"), [(0.0, 1), (1.0, 2), (2.0, 4)])
+def test_partial_fang_adds_copies_until_krum_picks_one(shift, copies):
+    seen = np.random.default_rng(0).standard_normal((6, 200)) + shift
+    signs, steps = np.sign(seen.mean(axis=0)), 4 * np.abs(seen).max() / 2 ** np.arange(21)
+    needed, step = next(
+        (count, step)
+        for count in range(1, 7)
+        for step in steps
+        if krum_ranking([*seen, *[-step * signs] * count], 4)[0] >= 6
+    )
+    assert needed == copies
+    view = replace(VIEW, attackers=6, omniscient=False)
+    np.testing.assert_allclose(forge(double(seen), "fang", view, against="krum"), -step * signs)
 
 
 @pytest.mark.parametrize("rule", ["flame", "fltrust", "foolsgold", "geometric_median", "rlr"])

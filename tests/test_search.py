@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -10,7 +11,9 @@ from fedray.config.reading import read_document
 from fedray.runs.writer import RunWriter
 from fedray.studies.report.search_parts import pareto_front
 from fedray.studies.search import campaign
+from fedray.studies.search.candidates import Candidate, race
 from fedray.studies.search.hunt import Hunt
+from fedray.studies.search.scoring import run_value
 from fedray.studies.search.spaces import DefenseSpace
 
 SCALE = "attackers.0.schedule.0.attack.scale"
@@ -34,25 +37,32 @@ def test_the_built_in_search_sees_only_validation_rows_and_reports_fresh_seeds()
     assert "pruned" in set(trials.state) and "refused" not in set(trials.state)
     for folder in Path("out/trials").iterdir():
         run = fedray.load(folder)
-        assert (run.scenario["seed"], run.scenario["evaluate"]["split"]) == (100, "validation")
+        assert run.scenario["seed"] in (100, 101, 102, 103)
+        assert run.scenario["evaluate"]["split"] == "validation"
         assert run.summary["shared_rounds"] == 3
         assert run.scenario["attackers"][0]["knowledge"] == "own"
     for pruned in trials[trials.state == "pruned"].runs:
         assert fedray.load(Path("out", pruned)).summary["rounds"] == 6
 
-    winner = trials.loc[trials.validation_value.idxmin()]
+    winner = trials.loc[trials.race_value.idxmin()]
     assert search.winners[0]["searched"] == winner.settings
-    assert (
-        simulate("out/best.yaml", "seed=100", "evaluate.split=validation").final["accuracy"]
-        == winner.validation_value
-    )
+    assert trials.groupby("default").race_value.count().tolist() == [4, 3]
+    last_quarters = [
+        simulate("out/best.yaml", f"seed={seed}", "evaluate.split=validation")
+        .rounds.query("round >= 7 and attacked.cumsum() > 0")
+        .accuracy.mean()
+        for seed in range(100, 104)
+    ]
+    assert winner.validation_value == pytest.approx(last_quarters[0])
+    assert winner.race_value == pytest.approx(sum(last_quarters) / 4)
     results = search.results.set_index(["attack", "seed"])
     assert results.accuracy["searched", 1] == simulate("out/best.yaml", "seed=1").final["accuracy"]
     assert results.accuracy["searched"].mean() < results.accuracy["none"].mean() - 0.2
     assert "What the search found" in fedray.report("out").read_text()
 
 
-def test_a_stopped_search_resumes_from_anywhere_to_the_same_trials(monkeypatch):
+@pytest.mark.parametrize("stop", [3, 12], ids=["in the trials", "in the race"])
+def test_a_stopped_search_resumes_from_anywhere_to_the_same_trials(monkeypatch, stop):
     Path("home").mkdir()
     Path("home/t.csv").write_text("x,y\n" + "".join(f"{i},{i // 100}\n" for i in range(200)))
     space = {SCALE: {"low": 0.1, "high": 10, "log": True}}
@@ -60,14 +70,14 @@ def test_a_stopped_search_resumes_from_anywhere_to_the_same_trials(monkeypatch):
     Path("home/s.yaml").write_text(json.dumps(scenario))
     whole, close, ended = fedray.search("home/s.yaml", "whole"), RunWriter.close, []
 
-    def stop_at_the_third(writer, status, reason):
+    def close_or_stop(writer, status, reason):
         ended.append(status)
-        if len(ended) == 3:
+        if len(ended) == stop:
             raise KeyboardInterrupt
         close(writer, status, reason)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunWriter, "close", stop_at_the_third)
+        patch.setattr(RunWriter, "close", close_or_stop)
         fedray.search("home/s.yaml", "stopped")
     with pytest.raises(fedray.InputError, match="no result yet"):
         fedray.load("stopped")
@@ -85,6 +95,8 @@ def test_defense_mode_keeps_its_limit_and_draws_the_front():
     states = dict(zip(search.trials.settings, search.trials.state, strict=True))
     assert states["defense.clip.bound=0.001"] == "pruned"
     assert search.winners[0]["searched"] == "defense.clip.bound=2"
+    raced = search.trials.dropna(subset="race_value").set_index("settings")
+    assert raced.index.is_unique and raced.race_clean_loss["defense.clip.bound=2"] <= 0.02
     accuracy = search.results.groupby(["attack", "defense"]).accuracy.mean()
     assert accuracy["attacked", "searched"] > accuracy["attacked", "none"] + 0.2
     assert "The trade-off front" in fedray.report("out").read_text()
@@ -95,6 +107,93 @@ def test_no_winner_is_written_where_no_trial_keeps_the_constraints():
     found = fedray.search(hunt(search), "out")
     assert set(found.results.attack) == {"none"} and not Path("out/best.yaml").exists()
     assert found.verdict(found.winners[0]) == "no trial kept the constraints"
+
+
+class TableOfRuns:
+    """Stands in for a search's runs: it looks up the accuracy by attack scale and seed."""
+
+    def __init__(self, accuracies):
+        self.accuracies, self.seeds = accuracies, set()
+
+    def play(self, setups, *_):
+        self.seeds |= {setup.scenario.seed for setup in setups}
+
+    def key(self, setup):
+        return setup.scenario.attackers[0].schedule[0].attack[0].scale, setup.scenario.seed
+
+    def folder(self, setup):
+        return Path(str(self.key(setup)))
+
+    def run(self, setup):
+        scale, seed = self.key(setup)
+        return stored_run([self.accuracies[scale][seed - 100]], [1])
+
+
+def stored_run(values, attacked, metric="accuracy", status="finished"):
+    rounds = {"round": range(1, len(values) + 1), metric: values, "attacked": attacked}
+    return SimpleNamespace(
+        rounds=pd.DataFrame(rounds),
+        final={metric: values[-1]},
+        status=status,
+        complete=status != "failed",
+    )
+
+
+@pytest.mark.parametrize(("finalists", "scale", "seeds"), [(0, 1, 1), (2, 2, 4)])
+def test_a_trial_that_was_lucky_on_one_seed_loses_the_race(finalists, scale, seeds):
+    runs = TableOfRuns({1: [0.39, 0.7, 0.6, 0.7], 2: [0.5] * 4, 3: [0.65]})
+    search = {"trials": 12, "prune": False, "finalists": finalists, "space": {SCALE: [1, 2, 3]}}
+    tuner = Hunt(problem_of(hunt(search)), runs)
+    winner = tuner.winner([one for batch in tuner.batches() for one in batch])
+    assert winner.changes == {SCALE: scale} and runs.seeds == set(range(100, 100 + seeds))
+
+
+def test_the_next_best_race_if_no_finalist_keeps_the_constraints():
+    found = [Candidate({"k": k}, state="complete", score=k, digest=str(k)) for k in range(6)]
+
+    def judge(batch):
+        for one in batch:
+            one.state = "complete" if one.changes["k"] >= 2 else "infeasible"
+            one.score = -one.changes["k"]
+
+    assert race(found, 2, judge).changes == {"k": 3}
+    assert [one.raced is not None for one in found] == [True] * 4 + [False] * 2
+
+
+def test_race_seeds_are_never_fresh_seeds():
+    settings = problem_of(hunt({"seeds": [0, 4], "fresh_seeds": [1, 3]})).settings
+    assert settings.tuning_seeds == [0, 4, 2, 5, 6]
+
+
+def test_a_run_counts_with_its_last_evaluations():
+    values, always = [9] * 12 + [1, None, 2, 6], [1] * 16
+    assert run_value(stored_run(values, always), "accuracy", 1) == 6
+    assert run_value(stored_run(values, always), "accuracy", 2) == 4
+    assert run_value(stored_run(values, always), "accuracy", 5) == 3
+    assert run_value(stored_run(values, [0] * 16), "accuracy", 5) == 3
+    assert run_value(stored_run(values, [0] * 13 + [1, 0, 0]), "accuracy", 5) == 4
+    assert run_value(stored_run(values, always, status="diverged"), "accuracy", 5) == 6
+    assert run_value(stored_run(values, always, status="failed"), "accuracy", 5) is None
+    assert run_value(stored_run(values, always, "accuracy_mean"), "accuracy_mean", 5) == 6
+
+
+def test_a_trial_whose_attack_never_acted_does_not_win():
+    search = {"trials": 1, "space": {"attackers.0.schedule.0.start_when": [{"above": 0.999}]}}
+    found = fedray.search(hunt(search), "out")
+    assert found.trials.state.tolist() == ["never_attacked"]
+    assert set(found.results.attack) == {"none"}
+    assert found.verdict(found.winners[0]) == "the attack never acted in any trial"
+
+
+def test_every_search_tries_both_signs_and_both_bounds():
+    problem = problem_of(hunt({}, {"knowledge": "colluding"}))
+    tried = set()
+    for changes in problem.attack_space.defaults():
+        [attack] = problem.candidate(changes, 100).scenario.attackers[0].schedule[0].attack
+        tried.add((attack.kind, getattr(attack, "sign", None), getattr(attack, "bound", None)))
+    for sign in ("minus", "plus"):
+        assert {("alie", sign, None), ("min_max", sign, None)} < tried
+        assert {("min_sum", sign, "max"), ("min_sum", sign, "min")} < tried
 
 
 def test_the_front_by_hand():
@@ -139,6 +238,7 @@ def test_every_built_in_chain_can_run(per_round):
         ({"space": {"train.lrr": {"low": 0, "high": 1}}}, "Did you mean 'lr'"),
         ({"space": {SCALE: {"low": 2, "high": 1}}}, "above `low`"),
         ({"seeds": [1]}, "no seed may stand twice"),
+        ({"race_seeds": [101, 0]}, "no seed may stand twice"),
         ({"metric": "backdoor_accuracy"}, "no metric"),
     ],
 )

@@ -1,0 +1,91 @@
+"""No default depends on the size of the updates, unless the method is defined by a size."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import double
+
+from fedray.core.layout import Layout
+from fedray.core.updates import Updates
+from fedray.policies.attack import ATTACKS, InformedAttack, UploadView
+from fedray.policies.chain import Chain, Intake
+from fedray.policies.stage import DEFENSES, ServerView
+
+SCALES = (0.01, 1, 100, 1e-7)
+ABSOLUTE_DEFENSES = {
+    "clip": "`bound` is a norm",
+    "noise": "`std` is a deviation",
+    "softmax": "logits have a unit",
+    "cronus": "logits have a unit",
+    "k_fedshield": "`alpha` is the length of a step",
+}
+ABSOLUTE_ATTACKS = {
+    "gaussian": "`sigma` is a deviation",
+    "gma": "`mu` is a deviation",
+    "projected": "`bound` is a norm, and applies in training",
+}
+
+
+def built_in(family):
+    return sorted(n for n, kind in family.kinds.items() if kind.__module__.startswith("fedray."))
+
+
+def cloud(seed, count=11):
+    rng = np.random.default_rng(seed)
+    rows = 0.3 + rng.standard_normal((count, 24)) * rng.uniform(0.5, 1.5, (count, 1))
+    rows[0] *= -8 if seed % 3 == 0 else 1
+    return double(rows)
+
+
+def aggregates(stage, scale, count=11, rounds=3):
+    """Of several rounds, so that a stage's state counts too."""
+    chain, found, state = Chain([DEFENSES.parse(stage)]), [], {}
+    reports = ({"losses": [3.0, 2.0, 1.5, 1.2, 1.1], "trained_adversarially": False},) * count
+    for round_ in range(1, rounds + 1):
+        fresh, (model, own) = Updates.fresh(scale * cloud(round_, count)), scale * cloud(100, 2)
+        updates = replace(fresh, reports=reports)
+        finite = torch.ones(count, dtype=torch.bool)
+        intake = Intake(finite, attacked=fresh.clients == 0, trusted_update=own.clone)
+        server = ServerView(0, round_, Layout({"update": (6, 4)}), model)
+        verdict = chain.apply(updates, intake, server, state)
+        found.append(verdict.aggregate / scale)
+        state = verdict.state
+    return torch.stack(found)
+
+
+def upload(attack, scale, omniscient):
+    attack, seen = ATTACKS.parse(attack), scale * cloud(1)
+    view = UploadView(np.random.default_rng(0), 14, 3, 0.1, omniscient)
+    informed = isinstance(attack, InformedAttack)
+    return (attack.forge(seen, view) if informed else attack.rewrite(seen[1], view)) / scale
+
+
+def all_alike(results):
+    return all(torch.allclose(one, results[0], rtol=1e-5, atol=1e-9) for one in results)
+
+
+@pytest.mark.parametrize("kind", built_in(DEFENSES))
+def test_a_default_defense_scales_with_the_updates(kind):
+    alike = all_alike([aggregates(kind, scale) for scale in SCALES])
+    assert alike == (kind not in ABSOLUTE_DEFENSES)
+
+
+def test_centered_clipping_scales_with_updates_that_come_alone():
+    results = [aggregates("centered_clipping", scale, count=1, rounds=40) for scale in SCALES]
+    assert all_alike(results) and results[0][-1].any()
+
+
+@pytest.mark.parametrize("omniscient", [False, True])
+@pytest.mark.parametrize(
+    "attack",
+    [
+        *(kind for kind in built_in(ATTACKS) if kind != "projected"),
+        {"kind": "fang", "against": "krum"},
+    ],
+    ids=str,
+)
+def test_a_default_attack_scales_with_the_updates(attack, omniscient):
+    alike = all_alike([upload(attack, scale, omniscient) for scale in SCALES])
+    assert alike == (str(attack) not in ABSOLUTE_ATTACKS)
