@@ -54,6 +54,8 @@ class UploadView:
     know it, otherwise the planned or expected one."""
     leverage: float
     """The share of its upload that it expects a plain mean to add to the model."""
+    omniscient: bool = False
+    """Whether `forge` sees the honest clients' updates, and not those of its own group."""
 
 
 class Attack(Kind):

@@ -102,7 +102,8 @@ class Forger:
         rate = scenario.server.lr if scenario.server.optimizer == "sgd" else 1.0
         leverage = share * (rate or 0) * self.protocol.damping(round_ - job.dispatched_round)
         rng = stream(scenario.seed, "rewrite", job.client, job.number)
-        return UploadView(rng, count, attackers, leverage)
+        omniscient = scenario.attackers[gang].knowledge == "omniscient"
+        return UploadView(rng, count, attackers, leverage, omniscient)
 
     def _gang(self, arrival: Arrival) -> int:
         return int(self.setup.population.gang[arrival.job.client])
