@@ -141,7 +141,8 @@ def resume(
             from fedray.studies.search import campaign
 
             begun = files.read_versioned(path / files.SEARCH)
-            campaign.Campaign(path, exporter, progress).run(begun["name"], campaign.restore(begun))
+            problems = campaign.restore(path, begun)
+            campaign.Campaign(path, exporter, progress).run(begun["name"], problems)
         elif isinstance(stored := load(path), Study):
             if stored.stored["format"] < files.FORMAT and not stored.complete:
                 print("warning: an earlier release ran the finished cells.", file=sys.stderr)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import attackers, set_up, simulate, tiny
 
+import fedray
 from fedray.engine.protocols import FedAsync
 
 
@@ -77,10 +78,9 @@ def test_a_deadline_closes_the_round_without_the_late():
     assert outcome.rounds.virtual_time.tolist() == [25, 50, 75, 100]
 
 
-def test_a_round_that_nobody_reaches_keeps_the_model():
-    outcome = simulate(tiny(clients=traced(10, 20), protocol={"deadline": 1}))
-    assert set(outcome.rounds.skipped) == {"no update arrived"}
-    assert outcome.versions[-1] is outcome.versions[0]
+def test_a_deadline_that_nobody_can_meet_is_refused():
+    with pytest.raises(fedray.InputError, match="only 0 client"):
+        set_up(tiny(clients=traced(10, 20), protocol={"deadline": 1}))
 
 
 def test_jobs_are_dropped_at_the_stated_rate_and_leave_no_state():

@@ -1,13 +1,14 @@
 """From settings back to YAML."""
 
 from io import StringIO
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
-from fedray.core.paths import WrittenText
+from fedray.core.paths import WrittenText, seen_from
 
 
 def plain(value: Any) -> Any:
@@ -27,14 +28,14 @@ def stored_in(folder: Path, settings: BaseModel) -> dict[str, Any]:
     return content
 
 
-def with_folders(document: Any) -> Any:
+def with_folders(document: Any, folder: Path) -> Any:
     """For storing a document unvalidated: each text keeps the folder that a path would start at."""
     if isinstance(document, dict):
-        return {key: with_folders(item) for key, item in document.items()}
+        return {key: with_folders(item, folder) for key, item in document.items()}
     if isinstance(document, list):
-        return list(map(with_folders, document))
+        return [with_folders(item, folder) for item in document]
     if isinstance(document, WrittenText):
-        return {"$text": plain(document), "$folder": str(document.folder)}
+        return {"$text": plain(document), "$folder": seen_from(folder, realpath(document.folder))}
     return document
 
 

@@ -36,6 +36,9 @@ class Median(Stage):
     def needs(self) -> tuple[int, str]:
         return 2 * self.f + 1, "n > 2f"
 
+    def tolerates(self, count: int) -> int:
+        return (count - 1) // 2
+
 
 class TrimmedMean(Median):
     """Per coordinate, drop the f lowest and the f highest values and average the rest.
@@ -49,3 +52,6 @@ class TrimmedMean(Median):
 
     def aggregate(self, updates: Updates, context: Context) -> Tensor:
         return geometry.trimmed_mean(updates.rows, self.f)
+
+    def tolerates(self, count: int) -> int:
+        return self.f

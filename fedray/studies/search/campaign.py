@@ -10,8 +10,9 @@ import pandas as pd
 from fedray import launch
 from fedray.config.document import Block, locating
 from fedray.config.reading import as_document
-from fedray.config.writing import to_yaml, with_folders
+from fedray.config.writing import stored_in, to_yaml, with_folders
 from fedray.core.errors import InputError
+from fedray.engine.setup import Setup
 from fedray.monitor.exporter import Exporter
 from fedray.monitor.summary import aligned, format_metric
 from fedray.runs import files
@@ -66,14 +67,15 @@ def store(folder: Path, name: str, document: Block, problems: list[Problem]) -> 
         "format": files.FORMAT,
         "name": name,
         "data": [problem.base.data_fingerprint for problem in problems],
-        "document": with_folders(document),
+        "document": with_folders(document, folder),
     }
     files.write_json(folder / files.SEARCH, content)
 
 
-def restore(stored: dict[str, Any]) -> list[Problem]:
-    problems = pose(as_document(stored["document"]), "")
-    if [problem.base.data_fingerprint for problem in problems] != stored["data"]:
+def restore(folder: Path, stored: dict[str, Any]) -> list[Problem]:
+    problems = pose(as_document(stored["document"], folder), "")
+    bases = (problem.base for problem in problems)
+    if not all(map(Setup.has_fingerprint, bases, stored["data"])):
         raise InputError("the data has changed since the search began, or a plugin has.")
     return problems
 
@@ -166,7 +168,7 @@ class Campaign:
             scenario = problem.set_up(
                 winner.changes, problem.settings.fresh_seeds[0], "test"
             ).scenario
-            content = scenario.model_dump(mode="json")
+            content = stored_in((self.folder / file).parent, scenario)
             content["resources"] = problem.document.get("resources") or {}
             (self.folder / file).parent.mkdir(exist_ok=True)
             files.write_text(self.folder / file, to_yaml(content))

@@ -40,7 +40,11 @@ class Search(Study):
         if winner["mode"] == "attack":
             return str(winner["searched"])
         clean = own_rows(self.results, winner).query("attack == 'none'")
-        means = clean.reindex(columns=["defense", winner["clean_metric"]]).groupby("defense").mean()
+        means = (
+            clean.reindex(columns=["defense", winner["clean_metric"]])
+            .groupby("defense")
+            .mean(skipna=False)
+        )
         loss = means.iloc[:, 0]["none"] - means.iloc[:, 0]["searched"]
         side = "within" if loss <= winner["max_loss"] else "beyond"
         return (

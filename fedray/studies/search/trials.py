@@ -24,7 +24,8 @@ class Trials:
         self.root, self.lanes = root, Lanes(root, exporter, ended=lambda _: None)
 
     def folder(self, setup: Setup) -> Path:
-        digest = sha256(json.dumps(decisive(setup.scenario)).encode()).hexdigest()
+        content = decisive(setup.scenario, with_paths=False), setup.data_fingerprint
+        digest = sha256(json.dumps(content).encode()).hexdigest()
         return self.root / TRIALS / digest[:12]
 
     def play(
