@@ -5,8 +5,8 @@ from fedray.core.errors import InputError
 from fedray.core.updates import Updates
 from fedray.policies.attack import Attack, InformedAttack, LocalView, UploadView
 from fedray.policies.stage import Context, Stage
+from fedray.tasks.arrays import task_from_arrays
 from fedray.tasks.self_trained import SelfTrained
-from fedray.tasks.splits import task_from_arrays
 from fedray.tasks.task import Data, Model, Task
 from fedray.training.steering import Steering, Trainee
 

@@ -21,6 +21,7 @@ from fedray.engine.scenario import Resources
 from fedray.engine.setup import Setup
 from fedray.monitor.display import display
 from fedray.monitor.exporter import Exporter
+from fedray.runs.earlier import check_earlier, encoding_like
 from fedray.runs.preludes import after_preludes, prelude_folder
 from fedray.runs.reader import Run, has_ended, stored_model
 from fedray.runs.writer import RunWriter
@@ -34,9 +35,12 @@ def set_up(document: Block, label: str, load: Loader = load_task, side_by_side: 
         scenario, plugins = validate(document)
         with under("init"):
             initial = None if scenario.init is None else stored_model(Path(scenario.init))
+        source = None if scenario.init is None else Run(Path(scenario.init))
+        load = encoding_like(source, load) if source else load
         setup = prepare(scenario, load, initial, plugins)
-        if scenario.init is not None:
-            _check_same_words(Run(Path(scenario.init)), setup)
+        if source:
+            with under("init"):
+                check_earlier(source, setup, load)
         fit(scenario.resources, cluster.available(), scenario.protocol.at_once * side_by_side)
         for earlier in (prelude.scenario for prelude in setup.preludes.values()):
             actors = min(scenario.resources.actors or 1, earlier.protocol.at_once)
@@ -49,12 +53,6 @@ def set_up(document: Block, label: str, load: Loader = load_task, side_by_side: 
                 ("protocol",),
             )
     return setup
-
-
-def _check_same_words(earlier: Run, setup: Setup) -> None:
-    if earlier.data.get("vocabulary_sha256") != setup.task.description.get("vocabulary_sha256"):
-        message = "that run had another vocabulary, so its weights stand for other words."
-        raise InputError(message, ("init",))
 
 
 def set_up_source(source: Source, changes: Sequence[str] = ()) -> Setup:

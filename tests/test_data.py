@@ -49,10 +49,21 @@ def load(content, name="t.csv", **options):
         (CLEAN.replace("\n", ",\n"), {}),
         ("Customers, 2026\n\n" + CLEAN, {}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (frame().to_csv(index=False, sep=";", decimal=","), {}),
+        (CLEAN.replace(",y", ",Y", 1), {}),
+        (gzip.compress(CLEAN.encode()), {"name": "T.CSV.GZ"}),
+        (frame().to_json(orient="records", lines=True), {"name": "T.JSONL"}),
+        (frame().to_json(orient="records", indent=2), {"name": "t.json"}),
+        (frame().to_csv(index=False, header=False), {"columns": list(frame())}),
+        (
+            frame().to_csv(index=False, header=False, sep=";", decimal=","),
+            {"columns": list(frame())},
+        ),
+        (CLEAN, {"columns": list(frame())}),
         (gzip.compress(CLEAN.encode()), {"name": "t.csv.gz"}),
         (frame().to_parquet(), {"name": "t.parquet"}),
     ],
-    ids=range(13),
+    ids=range(21),
 )
 def test_a_table_as_people_save_it_gives_the_clean_result(content, options):
     assert load(content, **options).fingerprint == load(CLEAN).fingerprint
@@ -61,18 +72,17 @@ def test_a_table_as_people_save_it_gives_the_clean_result(content, options):
 @pytest.mark.parametrize(
     ("content", "says"),
     [
-        (frame().to_csv(index=False, sep=";", decimal=","), "line 2: .* set `decimal`"),
-        (CLEAN + "forty,1,Rome,no\n", "line 62: 'forty' is no plain number"),
-        (CLEAN + '"1,200",1,Rome,no\n', "line 62: '1,200' is no plain number"),
-        (CLEAN + "4,inf,Rome,no\n", "line 62: the column 'score' holds inf"),
+        (CLEAN + "forty,1,Rome,no\n", "line 62: 'forty' is no number"),
+        (CLEAN + '"1,2",1,Rome,no\n', "line 62: '1,2' is no number"),
+        (CLEAN + "4,1e200,Rome,no\n", "line 62: the column 'score' holds 1e.200"),
         (CLEAN + "4,1,rome,no\n", "line 62: the column 'city' has both 'Rome' and 'rome'"),
-        (frame().assign(city="01/02/2024").to_csv(index=False), "looks like a date"),
+        (frame().assign(city="01/02/2024").to_csv(index=False), "`date_order: dmy`"),
         (CLEAN + "4,1,Rome,\n", "line 62 has no label"),
         (CLEAN + "4,1,Rome,No\n", "both 'No' and 'no'"),
         (CLEAN + "Total: 60\n", "line 62 has 1 cells"),
         (CLEAN + '4,1,"Rome,no\n4,1,Rome,no\n', "line 62: .* quotation marks"),
         (CLEAN.replace("score", "age"), "two columns are named 'age'"),
-        (CLEAN.replace(",y", ",Y"), "Did you mean 'Y'"),
+        (CLEAN.replace(",y", ",yy"), "Did you mean 'yy'"),
         (CLEAN.replace("yes", "no"), "one value only"),
         (CLEAN.encode("cp1252"), "not utf-8 text"),
         (CLEAN.encode("utf-16"), "not utf-8 text"),
@@ -80,7 +90,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(content, options):
         ("", "no header"),
         (None, "there is no file"),
     ],
-    ids=range(18),
+    ids=range(17),
 )
 def test_a_table_that_cannot_be_trusted_names_the_cause(content, says):
     with pytest.raises(fedray.InputError, match=says):
@@ -138,7 +148,7 @@ def test_partitions_skew_labels_as_they_should():
 def test_a_partition_by_column_makes_one_client_a_value():
     Path("t.csv").write_text(CLEAN)
     clients = {"partition": {"kind": "by", "column": "city"}}
-    setup = set_up({"data": {"path": "t.csv", "label": "y"}, "clients": clients})
+    setup = set_up({"data": {"path": "t.csv", "label": "y", "keep": ["city"]}, "clients": clients})
     cities = setup.task.splits["train"].inputs[:, -1]
     assert [len(set(cities[setup.population.rows_of(client)])) for client in range(3)] == [1] * 3
     assert setup.scenario.clients.count == 3

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError, under
 from fedray.core.plugins import Plugin
@@ -49,6 +51,8 @@ def _join(
     if not len(task.splits[scenario.evaluate.split]):
         message = "there are no validation rows. Set data.validation_fraction."
         raise InputError(message, ("evaluate", "split"))
+    if task.classifies:
+        _check_classes_overlap(task)
     if scenario.backdoor is not None:
         with under("backdoor"):
             trigger = scenario.backdoor.trigger_for(task)
@@ -65,3 +69,14 @@ def _join(
     check_attackers(setup)
     _ = setup.outline
     return setup
+
+
+def _check_classes_overlap(task: Task) -> None:
+    train, test = (np.unique(task.splits[split].labels) for split in ("train", "test"))
+    if not np.isin(test, train).any():
+        trained, tested = (", ".join(task.classes[c] for c in own[:5]) for own in (train, test))
+        raise InputError(
+            f"no test row is of a class that has training rows: those have {trained}, and the test "
+            f"rows {tested}. Name the classes alike in both.",
+            ("data",),
+        )

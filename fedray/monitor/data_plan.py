@@ -1,6 +1,9 @@
 """What `fedray check` says about the data."""
 
+import numpy as np
+
 from fedray.engine.setup import Setup
+from fedray.tasks.task import Task
 
 SHOWN = 12
 
@@ -15,7 +18,7 @@ def describe_data(setup: Setup) -> list[tuple[str, str]]:
     inputs = " x ".join(map(str, task.input_shape))
     rows = [
         ("data", f"{setup.scenario.data.kind}: {splits} rows of {inputs} inputs"),
-        ("classes", f"{len(task.classes):,}: {few(task.classes)}"),
+        *_labels(task),
     ]
     for unit in ("authors", "patients"):
         if counts := task.description.get(unit):
@@ -24,14 +27,31 @@ def describe_data(setup: Setup) -> list[tuple[str, str]]:
         rows.append(
             ("dropped", ", ".join(f"{count:,} {why} rows" for why, count in dropped.items()))
         )
-    left_out = task.description.get("left_out", {})
-    rows += [("left out", f"{what}: {why}") for what, why in left_out.items()]
+    if repeated := task.description.get("repeated_rows"):
+        rows.append(("repeats", f"{repeated:,} rows are copies of another, and share its split"))
     columns = task.description.get("columns", [])
-    numbers = [column["column"] for column in columns if "mean" in column]
-    categories = [
-        f"{column['column']} ({len(column['categories']) or 'unused: no value occurs twice'})"
+    left_out = task.description.get("left_out", {}) | {
+        column["column"]: "no value occurs twice in the training rows"
         for column in columns
-        if "categories" in column
-    ]
-    named = (("numbers", numbers), ("categories", categories))
+        if column.get("categories") == []
+    }
+    rows += [("left out", f"{what}: {why}") for what, why in left_out.items()]
+    dates = task.description.get("dates", [])
+    numbers = [c["column"] for c in columns if "mean" in c and c["column"] not in dates]
+    categories = [f"{c['column']} ({len(c['categories'])})" for c in columns if c.get("categories")]
+    named = (("numbers", numbers), ("dates", dates), ("categories", categories))
     return rows + [(label, few(names)) for label, names in named if names]
+
+
+def _labels(task: Task) -> list[tuple[str, str]]:
+    if target := task.description.get("target"):
+        spread = f"mean {target['mean']:.4g} and standard deviation {target['scale']:.4g}"
+        return [("target", f"{task.classes[0]}, with {spread}")]
+    rows = [("classes", f"{len(task.classes):,}: {few(task.classes)}")]
+    for split in ("test", "validation") if task.classifies else ():
+        labels = task.splits[split].labels
+        if len(unseen := labels[~np.isin(labels, task.splits["train"].labels)]):
+            names = few([task.classes[label] for label in np.unique(unseen)])
+            share = f"{len(unseen):,} of {len(labels):,} {split} rows"
+            rows.append(("untrained", f"no training row has the class of {share}: {names}"))
+    return rows

@@ -12,7 +12,7 @@ from fedray.engine.records import RoundRecord
 from fedray.monitor.summary import format_metric
 from fedray.runs.progress import Progress
 
-HEADLINE = ("accuracy", "balanced_accuracy", "backdoor_accuracy", "dice")
+HEADLINE = ("accuracy", "balanced_accuracy", "backdoor_accuracy", "dice", "r2", "rmse", "mae")
 LINES = 10
 QUIET_SECONDS = 30
 

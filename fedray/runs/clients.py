@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from fedray.engine.population import NONE
 from fedray.engine.setup import Setup
 from fedray.runs import files
+from fedray.runs.earlier import training_sample
 
 MOST_LABEL_COUNTS = 20_000_000
 
@@ -28,7 +29,7 @@ def write_clients(folder: Path, setup: Setup) -> None:
         columns[column] = names.take(pa.array(places, mask=places == NONE))
 
     classes, labels = len(task.classes), task.splits["train"].labels
-    if labels.ndim == 1 and classes * len(population) <= MOST_LABEL_COUNTS:
+    if task.classifies and labels.ndim == 1 and classes * len(population) <= MOST_LABEL_COUNTS:
         cells = np.repeat(columns["client"], population.sizes) * classes + labels[population.rows]
         counts = np.bincount(cells, minlength=classes * len(population))
         columns["label_counts"] = pa.FixedSizeListArray.from_arrays(counts, classes)
@@ -37,4 +38,5 @@ def write_clients(folder: Path, setup: Setup) -> None:
 
     rows = {split: len(examples) for split, examples in task.splits.items()}
     described = {"rows": rows, "classes": task.classes, "sha256": task.fingerprint}
-    files.write_json(folder / files.DATA, described | task.description)
+    sample = {"training_sample": training_sample(task)}
+    files.write_json(folder / files.DATA, described | task.description | sample)

@@ -1,58 +1,84 @@
 """Reading a user's table from a file or a hub, before its columns have a meaning."""
 
-import csv
-import io
-from collections.abc import Iterator
-from itertools import islice
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-import fsspec
 import pandas as pd
 from pydantic import Field
 
 from fedray.core.errors import UNREADABLE, InputError, suggest, under
 from fedray.core.settings import FilePath
+from fedray.tasks import sheet_files
 from fedray.tasks.hub import class_names, hub_splits
+from fedray.tasks.sheet_files import numbered
 from fedray.tasks.sources import OwnData
 
-DELIMITERS = ",;\t|"
-HEADER_WITHIN = 50
+SAME_ROWS = "holds the same rows as `path`. Remove the key, and a share of the rows is held out."
+
+
+@dataclass
+class Sheet:
+    table: pd.DataFrame
+    """Each row's index says where it stands, for messages."""
+    given_test_rows: int = 0
+    """So many rows at the end are the data's own test rows."""
+    delimiter: str | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
 
 
 class SheetData(OwnData):
-    """Data that comes as a table. Each row's index says where it stands, for messages."""
+    """Data that comes as a table."""
 
     test_path: FilePath | None = None
-    """A second file that holds the test rows. Files are CSV, TSV, JSON Lines or Parquet."""
+    """A second file that holds the test rows. Files are CSV, TSV, JSON Lines, Parquet or .xlsx."""
     label: str = "label"
     """The column to predict."""
+    columns: Annotated[list[str], Field(min_length=2)] | None = None
+    """The names of all columns in order, for a file without a header."""
+    sheet: str | None = None
+    """A workbook's sheet; by default the only one that has the `label` column."""
     encoding: str = "utf-8"
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     """By default the comma, semicolon, tab or bar that sets `label` apart in the header."""
 
-    def read(self) -> tuple[pd.DataFrame, int]:
-        """All rows, and how many at the end are the data's own test rows."""
+    def read(self, named: Iterable[str | None] = ()) -> Sheet:
+        """Columns that differ from one of `named` only in case get that name."""
+        names = [self.label, *filter(None, named)]
         with under("path" if self.path else "hub"):
-            train, test = (self._file(Path(self.path)), None) if self.path else self._hub()
+            train, test = (self._file(Path(self.path), names), None) if self.path else self._hub()
         with under("test_path"):
-            test = self._file(Path(self.test_path)) if self.test_path else test
+            if self.test_path:
+                test = self._file(Path(self.test_path), train.table.columns)
             if test is None:
-                return train, 0
-            if odd := sorted(set(train.columns) ^ set(test.columns)):
+                return train
+            if odd := sorted(set(train.table.columns) ^ set(test.table.columns)):
                 raise InputError(f"only one of training and test rows has the column {odd[0]!r}.")
-        return pd.concat([train, test]), len(test)
+            if self.path and self.test_path and Path(self.path).samefile(self.test_path):
+                raise InputError(SAME_ROWS)
+        both = pd.concat([train.table, test.table])
+        return Sheet(both, len(test.table), train.delimiter, train.left_out)
 
-    def _file(self, path: Path) -> pd.DataFrame:
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-            raise InputError(f"{path.name} is a workbook. Save its sheet as CSV.")
+    def _file(self, path: Path, names: Iterable[str]) -> Sheet:
+        suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+        header = sheet_files.Header(self.label, self.columns)
+        unit, delimiter = "row", None
         try:
-            if path.suffix.lower() in (".parquet", ".pq"):
-                return self._tidy(_numbered(pd.read_parquet(path)), f"{path.name}, row")
-            if ".jsonl" in path.suffixes:
-                table = pd.read_json(path, lines=True, dtype=False, encoding="utf-8-sig")
-                return self._tidy(_numbered(table), f"{path.name}, row")
-            return self._tidy(self._delimited(path), f"{path.name}, line")
+            if suffixes & {".xls", ".xlsb", ".ods"} and not suffixes & {".csv", ".tsv", ".txt"}:
+                raise InputError(f"{path.name} is a workbook. Save it as .xlsx or CSV.")
+            if path.suffix.lower() in (".xlsx", ".xlsm"):
+                table = sheet_files.read_workbook(path, self.sheet, header)
+            elif path.suffix.lower() in (".parquet", ".pq"):
+                table = numbered(pd.read_parquet(path))
+            elif suffixes & {".jsonl", ".ndjson", ".json"} and ".csv" not in suffixes:
+                table, unit = sheet_files.read_json(path, self.encoding)
+            else:
+                delimiters, unit = self.delimiter or sheet_files.DELIMITERS, "line"
+                table, delimiter = sheet_files.read_delimited(
+                    path, self.encoding, delimiters, header
+                )
         except InputError:
             raise
         except UnicodeError as error:
@@ -62,63 +88,44 @@ class SheetData(OwnData):
             ) from error
         except FileNotFoundError as error:
             raise InputError(f"there is no file {path}.") from error
-        except (*UNREADABLE, ValueError, LookupError) as error:
+        except (*UNREADABLE, ValueError, LookupError, SyntaxError) as error:
             raise InputError(f"can't read {path}: {error}") from error
+        if self.columns and not set(self.columns) <= set(table.columns):
+            if len(self.columns) != table.shape[1]:
+                raise header.not_found(path.name, [list(map(str, table.columns))])
+            table = table.set_axis(self.columns, axis=1)
+        sheet = self._tidy(table, f"{path.name}, {unit}", names)
+        sheet.delimiter = delimiter
+        return sheet
 
-    def _delimited(self, path: Path) -> pd.DataFrame:
-        with path.open("rb") as raw:
-            compression = fsspec.utils.infer_compression(path.name)
-            text = fsspec.compression.compr[compression](raw, mode="rb").read()
-        text = text.decode(self.encoding).removeprefix("\ufeff")
-        if "\0" in text:
-            raise UnicodeError
-        lines = io.StringIO(text, newline=None).readlines()
-        start, delimiter = self._find_header(lines, path.name)
-        records = _records(lines, start, delimiter, path.name)
-        _, header = next(records)
-        rows = {}
-        for line, cells in records:
-            if any(cells[len(header) :]) or any(header[len(cells) :]):
-                raise InputError(
-                    f"{path.name}, line {line} has {len(cells)} cells, but the header in line "
-                    f"{start + 1} has {len(header)}. Mend or remove that line."
-                )
-            rows[line] = (cells + [""] * len(header))[: len(header)]
-        return pd.DataFrame(list(rows.values()), index=list(rows), columns=header, dtype="str")
-
-    def _find_header(self, lines: list[str], name: str) -> tuple[int, str]:
-        """The header is the first line that names the label beside another column."""
-        widest: list[str] = []
-        for number, line in enumerate(islice(lines, HEADER_WITHIN)):
-            for delimiter in self.delimiter or DELIMITERS:
-                reader = csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
-                cells = [cell.strip() for cell in next(reader, []) if cell.strip()]
-                if self.label in cells and len(cells) > 1:
-                    return number, delimiter
-                widest = max(widest, cells, key=len)
-        raise InputError(
-            f"{name} has no header with the `label` column {self.label!r} in its first "
-            f"{HEADER_WITHIN} lines. {suggest(self.label, widest)}"
-        )
-
-    def _hub(self) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-        frames = {}
+    def _hub(self) -> tuple[Sheet, Sheet | None]:
+        sheets = {}
         for name, split in hub_splits(str(self.hub), self.subset).items():
-            frame = _numbered(split.to_pandas())
+            frame = numbered(split.to_pandas())
             for column, feature in split.features.items():
                 if names := class_names(feature):
                     frame[column] = frame[column].map(names)
-            frames[name] = self._tidy(frame, f"split {name}, row")
-        test = frames.get("test")
-        return frames["train"], None if test is None or test[self.label].isna().all() else test
+            sheets[name] = self._tidy(frame, f"split {name}, row", [self.label])
+        test = sheets.get("test")
+        unlabelled = test is None or test.table[self.label].isna().all()
+        return sheets["train"], None if unlabelled else test
 
-    def _tidy(self, table: pd.DataFrame, place: str) -> pd.DataFrame:
-        table.columns = pd.Index([str(name).strip() for name in table.columns])
-        for position, (name, column) in enumerate(table.items()):
-            cells = [] if name else column.tolist()
-            row_numbers = all(map(str.isdigit, map(str, cells))) and len(set(cells)) == len(cells)
-            if any(cells) and not row_numbers:
-                raise InputError(f"column {position + 1} has values, but no name in the header.")
+    def _tidy(self, table: pd.DataFrame, place: str, wanted: Iterable[str]) -> Sheet:
+        if table.empty:
+            raise InputError("the table has no rows.")
+        table = _unnested(table)
+        names = [unicodedata.normalize("NFC", str(name)).strip() for name in table.columns]
+        spelled = {name.casefold(): name for name in wanted if name not in names}
+        table.columns = pd.Index([spelled.get(name.casefold(), name) for name in names])
+        left_out = {}
+        for position, (name, column) in enumerate(table.items(), 1):
+            if name or (cells := as_text(column)).eq("").all():
+                continue
+            if position > 1 and not (cells.is_unique and cells.str.isdigit().all()):
+                raise InputError(f"column {position} has values, but no name in the header.")
+            if not (cells.is_unique or cells.str.isdigit().all()):
+                raise InputError("column 1 has values, but no name in the header.")
+            left_out[f"column {position}"] = "it has no name, and numbers or names the rows"
         table = table.loc[:, table.columns != ""]
         if table.columns.has_duplicates:
             twice = table.columns[table.columns.duplicated()][0]
@@ -126,26 +133,28 @@ class SheetData(OwnData):
         if self.label not in table:
             hint = suggest(self.label, table.columns)
             raise InputError(f"there is no `label` column {self.label!r}. {hint}")
-        if table.empty:
-            raise InputError("the table has no rows.")
-        return table.set_axis(f"{place} " + table.index.astype(str))
+        return Sheet(table.set_axis(f"{place} " + table.index.astype(str)), left_out=left_out)
 
 
-def _numbered(table: pd.DataFrame) -> pd.DataFrame:
-    return table.set_axis(range(1, len(table) + 1))
+def _unnested(table: pd.DataFrame) -> pd.DataFrame:
+    """A column `a` of objects such as {"b": 1} becomes the columns `a.b` and so on."""
+    for name, cells in list(table.items()):
+        if cells.dtype == object and set(map(type, cells.dropna())) == {dict}:
+            parts = pd.json_normalize([cell if isinstance(cell, dict) else {} for cell in cells])
+            table = table.drop(columns=name).join(
+                parts.add_prefix(f"{name}.").set_axis(table.index)
+            )
+    return table
 
 
-def _records(
-    lines: list[str], start: int, delimiter: str, name: str
-) -> Iterator[tuple[int, list[str]]]:
-    """The header and the rows with their line numbers, without empty rows and repeated headers."""
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    header, line = None, start + 1
-    try:
-        for record in reader:
-            cells = [cell.strip() for cell in record]
-            if any(cells) and cells != header:
-                yield line, cells
-            header, line = header or cells, start + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{name}, line {line}: {error}. Check its quotation marks.") from error
+def as_text(cells: pd.Series) -> pd.Series:
+    """Stripped, in Unicode's composed form, and empty for a missing cell."""
+    if cells.dtype.kind == "f":
+        # Whole numbers become floats in a column that has a gap.
+        return cells.astype("str").fillna("").str.removesuffix(".0")
+    text = cells.astype("str").fillna("").str.strip()
+    foreign = ~text.str.isascii()
+    if not foreign.any():
+        return text
+    composed = {cell: unicodedata.normalize("NFC", cell) for cell in text[foreign].unique()}
+    return text.mask(foreign, text.map(composed).array)

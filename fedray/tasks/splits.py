@@ -1,24 +1,13 @@
 """Disjoint, stratified splits of a data set's rows."""
 
 import numpy as np
-import pandas as pd
 
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
 from fedray.core.streams import stream
-from fedray.tasks.labels import encode_labels
-from fedray.tasks.task import Data, Examples, Task
+from fedray.tasks.task import Data, Examples
 
 DEFAULT_TEST_FRACTION = 0.2
-
-
-def task_from_arrays(data: Data, inputs: Array, labels: Array, given_test_rows: int = 0) -> Task:
-    """A task from numeric inputs and any labels, split as `data` says."""
-    if len(inputs) != len(labels) or not np.isfinite(inputs).all():
-        raise InputError("needs one label for each input, and finite inputs.")
-    classes, codes = encode_labels(pd.Series(labels, name="labels"))
-    stored = np.asarray(inputs, dtype=np.float32)
-    return Task(split_examples(data, stored, codes, given_test_rows), classes, stored.shape[1:])
 
 
 def split_examples(
@@ -29,17 +18,27 @@ def split_examples(
 
 
 def split_rows(
-    data: Data, labels: Array, given_test_rows: int = 0, unit: str = "rows"
+    data: Data,
+    labels: Array,
+    given_test_rows: int = 0,
+    unit: str = "rows",
+    originals: Array | None = None,
 ) -> dict[str, Array]:
     """Row numbers by split. The last `given_test_rows` rows are the data's own test set.
 
     With another `unit`, such as patients, those are split, and the caller limits the rows.
+    `originals` gives for each row the one whose split it shares, which is mostly itself. A row
+    whose original is a given test row is in no split, unless it is a given test row too.
     """
     if given_test_rows and data.test_fraction is not None:
         raise InputError("this data has test rows of its own; remove the key.", ("test_fraction",))
     if not given_test_rows and data.test_fraction == 0:
         raise InputError("a run needs test rows; give a share above 0.", ("test_fraction",))
-    count = len(labels) - given_test_rows
+    first_test = len(labels) - given_test_rows
+    drawn = np.arange(first_test)
+    if originals is not None:
+        drawn = drawn[originals[:first_test] == drawn]
+    count = len(drawn)
     # Test rows go first, so that they stay the same whatever else is held out.
     fractions = {
         "test": 0.0 if given_test_rows else data.test_fraction or DEFAULT_TEST_FRACTION,
@@ -50,11 +49,14 @@ def split_rows(
     sizes = [max(1, round(share * count)) if share else 0 for share in fractions.values()]
     if sum(sizes) >= count:
         raise InputError(f"the held-out fractions leave none of the {count} {unit} for training.")
-    order = _interleave_classes(labels[:count], stream(data.split_seed, "split"))
-    parts = map(np.sort, np.split(order, np.cumsum(sizes)))
+    order = drawn[_interleave_classes(labels[drawn], stream(data.split_seed, "split"))]
+    parts = [
+        np.sort(part) if originals is None else np.flatnonzero(np.isin(originals, part))
+        for part in np.split(order, np.cumsum(sizes))
+    ]
     rows = dict(zip([*fractions, "train"], parts, strict=True))
     if given_test_rows:
-        rows["test"] = np.arange(count, len(labels))
+        rows["test"] = np.arange(first_test, len(labels))
     for split in rows:
         if unit == "rows" and (most := data.most_rows(split)):
             order = _interleave_classes(

@@ -9,6 +9,7 @@ from io import StringIO
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -23,6 +24,12 @@ COLOURS = [
     *("#6a51a3", "#8c6d31", "#525252", "#b5bd00"),
 ]
 ATTACK = "#c9252b"
+ABBREVIATIONS = {"r2": "R²", "rmse": "RMSE", "mae": "MAE"}
+AXIS_NOTES = {
+    "r2": "Predicting the mean gives 0. Values below -1 are cut off.",
+    "rmse": "In the target's own units.",
+    "mae": "In the target's own units.",
+}
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "fedray",
@@ -76,6 +83,22 @@ def label_metric(axes: Axes, metric: str) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
+def fit_regression_axis(axes: Axes, metric: str, values: pd.Series) -> None:
+    """Errors have no upper bound, and an attack can raise them by many orders of magnitude."""
+    finite = values[np.isfinite(values)]
+    if metric not in AXIS_NOTES or finite.empty:
+        return
+    low, high = finite.min(), finite.max()
+    if metric == "r2":
+        axes.set_ylim(max(-1, min(0, low)) - 0.02, 1.02)
+    elif low > 0 and high > 30 * low:
+        axes.set(ylim=(low / 1.5, high * 1.5), yscale="log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+    else:
+        axes.set_ylim(0, 1.05 * high or 1)
+
+
 def whole_ticks(axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
@@ -93,7 +116,11 @@ def shortened(label: str, most: int = 48) -> str:
 
 
 def words(metric: str) -> str:
-    return metric.replace("_", " ")
+    return ABBREVIATIONS.get(metric) or metric.replace("_", " ")
+
+
+def heading(metric: str) -> str:
+    return ABBREVIATIONS.get(metric) or words(metric).capitalize()
 
 
 def figure_part(name: str, title: str, figure: Figure, note: str = "") -> Part:

@@ -27,7 +27,9 @@ def run_page(run: Run) -> Page:
     if run.final:
         found.append(_final(run))
     if "accuracy" in run.rounds or "dice" in run.rounds:
-        found.append(_curves(run))
+        found.append(_curves(run, _shares(run)))
+    if "rmse" in run.rounds:
+        found += [_curves(run, ["rmse", "mae"], "errors"), _curves(run, ["r2"], "r2")]
     if panels_of(run):
         found.append(slices(run))
     if len(run.updates):
@@ -60,13 +62,16 @@ def _final(run: Run) -> Part:
     return parts.table_part("final", "Result", table, note)
 
 
-def _curves(run: Run) -> Part:
-    rounds = run.rounds
-    metrics = [
+def _shares(run: Run) -> list[str]:
+    return [
         name
-        for name in map(str, rounds)
+        for name in map(str, run.rounds)
         if (name.endswith("accuracy") or name.startswith("dice")) and "client_" not in name
     ]
+
+
+def _curves(run: Run, metrics: list[str], name: str = "metrics") -> Part:
+    rounds = run.rounds
     figure, panels = parts.new_figure(3.4, columns=2, sharey=True)
     handles: dict[str, Any] = {}
     for panel, axis, label in zip(
@@ -90,12 +95,15 @@ def _curves(run: Run) -> Part:
             shade: Any = {"color": ATTACK, "alpha": 0.1, "linewidth": 0}
             panel.broken_barh(spans, (0, 1), transform=panel.get_xaxis_transform(), **shade)
         panel.set(xlabel=label, ylim=(-0.02, 1.02), xlim=(0, edges[-1] * 1.01 or 1))
-        parts.label_metric(panel, "accuracy")
+        parts.label_metric(panel, metrics[0])
+    parts.fit_regression_axis(panels[0], metrics[0], rounds[metrics].melt()["value"])
     parts.whole_ticks(panels[0])
     if spans:
         handles["attack window"] = Patch(**shade)
     parts.add_legend(figure, handles)
-    return parts.figure_part("metrics", "Metrics by round and by virtual time", figure)
+    subject = "Metrics" if name == "metrics" else " and ".join(map(words, metrics))
+    title = f"{subject} by round and by virtual time"
+    return parts.figure_part(name, title, figure, parts.AXIS_NOTES.get(metrics[0], ""))
 
 
 def _windows(run: Run) -> list[tuple[int, int]]:

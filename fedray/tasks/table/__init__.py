@@ -1,5 +1,5 @@
-"""Rows of numbers and categories with a class to predict."""
+"""Rows of numbers and categories, with a class or an amount to predict."""
 
-from fedray.tasks.table import mlp, named, own
+from fedray.tasks.table import mlp, named, own, trigger
 
-__all__ = ["mlp", "named", "own"]
+__all__ = ["mlp", "named", "own", "trigger"]

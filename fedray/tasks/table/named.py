@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fedray.core.errors import UNREADABLE, InputError
+from fedray.tasks.arrays import task_from_arrays
 from fedray.tasks.sources import Source
-from fedray.tasks.splits import task_from_arrays
-from fedray.tasks.table.encoding import table_task
+from fedray.tasks.table.data import Encoding, Tabular, TypedTable
 from fedray.tasks.task import Data, Task
 
 UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
@@ -29,7 +29,7 @@ class Digits(Data):
         return replace(task, image_shape=(1, 8, 8))
 
 
-class UciIncome(Data):
+class UciIncome(Tabular):
     """A training and a test file with no header, whose last field is the income class."""
 
     source: ClassVar[Source]
@@ -37,7 +37,7 @@ class UciIncome(Data):
     """Their names in order; `#` marks the numbers."""
     ignore: ClassVar[list[str]] = []
 
-    def load(self, owner_column: str | None) -> Task:
+    def typed(self, owner_column: str | None, earlier: Encoding | None) -> TypedTable:
         types = {
             name.lstrip("#"): "float64" if name.startswith("#") else "str"
             for name in [*self.columns.split(), "income"]
@@ -60,8 +60,15 @@ class UciIncome(Data):
                 raise InputError(f"{path} is not the file that UCI publishes: {error}") from error
             parts.append(part)
         table = pd.concat(parts, ignore_index=True)
-        return table_task(
-            self, table, "income", owner_column, ignore=self.ignore, given_test_rows=len(parts[1])
+        self.check_names(table.columns, owner_column)
+        left_out = dict.fromkeys(self.ignore, "it is a sampling weight")
+        left_out |= self.client_column(owner_column, "income")
+        return TypedTable(
+            inputs=table.drop(columns=["income", *left_out]).sort_index(axis=1),
+            labels=table["income"],
+            given_test_rows=len(parts[1]),
+            owners=None if owner_column is None else table[owner_column],
+            left_out=left_out,
         )
 
 

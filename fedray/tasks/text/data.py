@@ -3,8 +3,8 @@ from typing import ClassVar
 import pandas as pd
 
 from fedray.core.errors import InputError, suggest
-from fedray.tasks.labels import encode_labels
-from fedray.tasks.sheets import SheetData
+from fedray.tasks.labels import encode_labels, in_training_spelling
+from fedray.tasks.sheets import SAME_ROWS, SheetData, as_text
 from fedray.tasks.splits import split_rows
 from fedray.tasks.task import Examples, Task
 from fedray.tasks.text.task import TextTask
@@ -26,7 +26,8 @@ class Text(SheetData):
     """The column with the sentences."""
 
     def load(self, owner_column: str | None) -> Task:
-        table, given_test_rows = self.read()
+        sheet = self.read([self.text, owner_column])
+        table, given_test_rows = sheet.table, sheet.given_test_rows
         for key, name in ((("text",), self.text), ((), owner_column)):
             if name is not None and name not in table:
                 raise InputError(
@@ -34,6 +35,7 @@ class Text(SheetData):
                 )
         table = table.reset_index(drop=True)
         sentences, labels = _tidy(table[self.text]), _tidy(table[self.label])
+        labels = in_training_spelling(labels, given_test_rows)
         sentences = _tidy(sentences.str.replace(LINK, " ", regex=True))
         is_test = pd.Series(table.index >= len(table) - given_test_rows)
 
@@ -42,6 +44,8 @@ class Text(SheetData):
         kept = test_first.index[~test_first.str.casefold().duplicated()].sort_values()
         if len(kept) < 2 or (given_test_rows and not is_test[kept].any()):
             raise InputError("no rows are left once empty and repeated ones are dropped.")
+        if is_test[kept].all():
+            raise InputError(SAME_ROWS, ("test_path",))
 
         classes, codes = encode_labels(labels[kept])
         rows = split_rows(self, codes, int(is_test[kept].sum()))
@@ -53,9 +57,9 @@ class Text(SheetData):
             classes=classes,
             input_shape=(),
             owners=None if owners is None else owners[rows["train"]],
-            description={"dropped_rows": dropped},
+            description={"dropped_rows": dropped, "left_out": sheet.left_out},
         )
 
 
 def _tidy(cells: pd.Series) -> pd.Series:
-    return cells.astype("str").fillna("").str.normalize("NFC").str.split().str.join(" ")
+    return as_text(cells).str.split().str.join(" ")

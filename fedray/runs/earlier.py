@@ -1,0 +1,136 @@
+"""Whether the run that `init` names fits this one's data."""
+
+from collections import Counter
+from collections.abc import Iterable
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedray.core.errors import InputError
+from fedray.engine.prepare import Loader
+from fedray.engine.setup import Setup
+from fedray.runs import files
+from fedray.runs.reader import Run
+from fedray.tasks.table.data import Tabular
+from fedray.tasks.task import AnyData, Data, Task
+
+SPLIT_KEYS = [key for key in Data.model_fields if key != "kind"]
+SOURCE_KEYS = ("kind", "path", "test_path", "hub", "subset", "sheet")
+EVALUATED = ("test", "validation")
+SAMPLE = 256
+
+
+class _EncodedAsBefore(Data):
+    """A table with an earlier run's encoding. As a `Data`, a study's cells load it only once."""
+
+    table: AnyData
+    earlier: dict[str, Any]
+
+    def load(self, owner_column: str | None) -> Task:
+        assert isinstance(self.table, Tabular)
+        return self.table.load(owner_column, self.earlier)
+
+
+def encoding_like(earlier: Run, load: Loader) -> Loader:
+    """A loader that gives tables the inputs and classes that the run's weights stand for."""
+
+    def load_like(data: Data, owner_column: str | None) -> Task:
+        if isinstance(data, Tabular) and "columns" in earlier.data:
+            data = _EncodedAsBefore(kind=data.kind, table=data, earlier=earlier.data)
+        return load(data, owner_column)
+
+    return load_like
+
+
+def check_earlier(earlier: Run, setup: Setup, load: Loader) -> None:
+    if earlier.data.get("vocabulary_sha256") != setup.task.description.get("vocabulary_sha256"):
+        raise InputError("that run had another vocabulary, so its weights stand for other words.")
+    for run in _with_its_own_inits(earlier):
+        if run.data["sha256"] == setup.task.fingerprint:
+            continue
+        who = "that run" if run is earlier else f"that run began from {run.path}, which"
+        before = {key: run.scenario["data"].get(key) for key in SPLIT_KEYS}
+        changed = {
+            k: value for k, value in before.items() if value != getattr(setup.scenario.data, k)
+        }
+        if changed and _split_leaks(run, setup, load, changed):
+            settings = ", ".join(f"data.{key}: {files.to_json(v)}" for key, v in changed.items())
+            raise InputError(
+                f"{who} trained on rows that are held out here. Split the data as it did "
+                f"({settings}), or run it again with this split."
+            )
+        if _sample_leaks(run, setup):
+            raise InputError(
+                f"{who} trained on rows that are held out here. Give this run test rows that the "
+                "other has not seen, and leave its training rows out of any validation rows."
+            )
+
+
+def training_sample(task: Task) -> list[str]:
+    """Digests of some training rows, by which a later run knows them among its held-out rows."""
+    count = len(task.splits["train"])
+    return _digests(task, "train", np.linspace(0, count - 1, min(SAMPLE, count), dtype=int))
+
+
+def _with_its_own_inits(run: Run) -> list[Run]:
+    runs = [run]
+    while (folder := runs[-1].scenario.get("init")) and (Path(folder) / files.DATA).exists():
+        if any(Path(folder).samefile(known.path) for known in runs):
+            break
+        runs.append(Run(Path(folder)))
+    return runs
+
+
+def _split_leaks(run: Run, setup: Setup, load: Loader, changed: dict[str, Any]) -> bool:
+    """Splits this run's data as the other run did. That also shows whether the data is the same."""
+    scenario = setup.scenario
+    assert scenario.model is not None
+    try:
+        data = scenario.data.model_copy(update=changed)
+        before = scenario.model.adapt(load(data, scenario.clients.partition.owner_column()))
+    except InputError:
+        return False  # The other run's settings do not fit this data, so it had other data.
+    same_sizes = run.data["rows"] == {name: len(rows) for name, rows in before.splits.items()}
+    if before.fingerprint != run.data["sha256"] and not (same_sizes and _same_source(run, setup)):
+        return False
+    # Equal rows can be on both sides by nature, so rows are counted.
+    newly_held = _counted(setup.task, *EVALUATED) - _counted(before, *EVALUATED, "public")
+    return not newly_held.keys().isdisjoint(_counted(before, "train", "trusted"))
+
+
+def _sample_leaks(run: Run, setup: Setup) -> bool:
+    """Finds the rows of a file that has grown, or was shuffled or cut anew."""
+    task = setup.task
+    if not (theirs := run.data.get("training_sample")):
+        # A run that stored no sample also let copies of a row fall on both sides.
+        return bool(task.description.get("repeated_rows")) and _same_source(run, setup)
+    held, trained = _counted(task, *EVALUATED), _counted(task, "train")
+    by_chance = np.mean([trained[digest] > 1 for digest in training_sample(task)]) * len(theirs)
+    return bool(sum(digest in held for digest in theirs) > 2 * by_chance + 5)
+
+
+def _same_source(run: Run, setup: Setup) -> bool:
+    own, theirs = setup.scenario.data.model_dump(mode="json"), run.scenario["data"]
+    keys = SOURCE_KEYS if own.get("path") or own.get("hub") else own.keys() - SPLIT_KEYS
+    return all(own.get(key) == theirs[key] for key in keys if key in theirs)
+
+
+def _counted(task: Task, *splits: str) -> Counter[str]:
+    return Counter(
+        digest
+        for split in splits
+        for digest in _digests(task, split, range(len(task.splits[split])))
+    )
+
+
+def _digests(task: Task, split: str, rows: Iterable[int]) -> list[str]:
+    # Rows of next-token data are places in a corpus, and mean nothing in another.
+    corpus, examples = task.description.get("tokens_sha256", "").encode(), task.splits[split]
+    return [
+        blake2b(
+            corpus + examples.inputs[row].tobytes() + examples.labels[row].tobytes(), digest_size=8
+        ).hexdigest()
+        for row in rows
+    ]
