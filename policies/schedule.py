@@ -18,9 +18,9 @@ def _listed(value: Any) -> Any:
 class Condition(Settings):
     """On the latest evaluation, which stands for the attacker's own test of its download."""
 
-    metric: Literal["accuracy", "balanced_accuracy", "backdoor_accuracy", "dice", "loss"] = (
-        "accuracy"
-    )
+    metric: Literal[
+        "accuracy", "balanced_accuracy", "backdoor_accuracy", "dice", "loss", "r2", "rmse", "mae"
+    ] = "accuracy"
     above: float | None = None
     below: float | None = None
 
@@ -28,7 +28,8 @@ class Condition(Settings):
     def _one_bound(self) -> Self:
         if (self.above is None) == (self.below is None):
             raise InputError("give either `above` or `below`.")
-        if self.metric != "loss" and not 0 <= (self.above or self.below or 0) <= 1:
+        is_share = self.metric not in ("loss", "r2", "rmse", "mae")
+        if is_share and not 0 <= (self.above or self.below or 0) <= 1:
             raise InputError(f"{self.metric} is a fraction: write 80% as 0.8.")
         return self
 

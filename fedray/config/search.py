@@ -58,8 +58,9 @@ class SearchSettings(Settings):
 
     mode: Literal["attack", "defense"] = "attack"
     metric: str | None = None
-    """By default backdoor accuracy if there is a backdoor, and else accuracy or Dice. A backdoor's
-    metrics, losses and perplexity are good for the attacker when high, all others when low."""
+    """By default backdoor accuracy if there is a backdoor, and else accuracy, Dice or R2. A
+    backdoor's metrics, losses, perplexity, RMSE and MAE are good for the attacker when high, all
+    others when low."""
     trials: Annotated[int, Field(ge=1, le=10_000)] = 30
     """Besides those of the attacks with their default settings."""
     space: dict[str, Annotated[Range, ListedChoices]] = {}
@@ -69,7 +70,7 @@ class SearchSettings(Settings):
     max_loss: BelowOne = 0.02
     """In defense mode, the most of `clean_metric` that it may cost with no attack: 2 points."""
     clean_metric: str | None = None
-    """By default accuracy or Dice."""
+    """By default accuracy, Dice or R2."""
     max_speedup: Annotated[float, Field(ge=1)] = 10.0
     """How many times faster the built-in space lets attackers answer."""
     seeds: Seeds = [100]
@@ -111,4 +112,4 @@ class SearchSettings(Settings):
 
 def favours_attacker(metric: str) -> bool:
     """Whether a high value does."""
-    return metric.startswith("backdoor_") or metric in ("loss", "perplexity")
+    return metric.startswith("backdoor_") or metric in ("loss", "perplexity", "rmse", "mae")

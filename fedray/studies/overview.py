@@ -66,6 +66,8 @@ def figure_of(row: Any, difference: bool = False) -> str:
         return str(caveat) + " ‡" * bool(row["unfinished"])
     scale, digits = (100, 1) if is_share(row["metric"]) else (1, 3)
     form = f".{digits}f" if abs(mean) < 1e6 else ".2e"
+    if row["metric"] in ("rmse", "mae") and 0 < abs(mean) < 0.1:
+        form = ".2e"  # The target's units may be small.
     spread = "" if pd.isna(high) else f" ± {scale * (high - mean):{form}}"
     marks = " †" * bool(row["diverged"]) + " ‡" * bool(row["unfinished"])
     return f"{scale * mean:{'+' * difference}z{form}}{spread}{marks}"
@@ -73,7 +75,8 @@ def figure_of(row: Any, difference: bool = False) -> str:
 
 def headline_metrics(study: Study) -> list[str]:
     details = ("detection_", "client_", "worst_", "dice_")
-    return [name for name in study.metrics if is_share(name) and not name.startswith(details)]
+    shares = [name for name in study.metrics if is_share(name) and not name.startswith(details)]
+    return shares + [name for name in study.metrics if name in ("r2", "rmse", "mae")]
 
 
 def summarise_study(study: Study) -> str:

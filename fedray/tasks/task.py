@@ -81,6 +81,11 @@ class Task:
     """Whether fewer clients than owners leave some owners out, rather than share them out."""
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "balanced_accuracy", "loss")
 
+    @property
+    def loss_is_per_row(self) -> bool:
+        """Whether a row's loss is untouched by the rest of its batch, as stacking needs."""
+        return self.classifies
+
     def check_model(self, model: nn.Module) -> None:
         """Run one batch in both modes, and raise InputError if the model can't do this task."""
         if not any(parameter.requires_grad for parameter in model.parameters()):

@@ -61,7 +61,7 @@ def _ruled_out(model: nn.Module, task: Task, settings: Train) -> str | None:
     if local_tensors(model):
         return "each client keeps a part of it"
     own: str | None = getattr(model, "one_by_one_because", None)
-    return own or (None if task.classifies else "this task's loss is over a whole batch")
+    return own or (None if task.loss_is_per_row else "this task's loss is over a whole batch")
 
 
 def _obstacle(model: nn.Module, task: Task) -> str | None:

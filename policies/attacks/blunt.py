@@ -34,11 +34,16 @@ class Gaussian(Attack):
 
 
 class LabelFlip(Attack):
-    """Train with each label y replaced by K - 1 - y, where K is the number of classes."""
+    """Train with each label y replaced by K - 1 - y, where K is the number of classes.
+
+    In regression, the target is mirrored at its mean over all training rows.
+    """
 
     kind: str = "label_flip"
 
     def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
+        if labels.is_floating_point():
+            return inputs, -labels
         # Labels below 0 mark padding.
         return inputs, (view.classes - 1 - labels).where(labels >= 0, labels)
 

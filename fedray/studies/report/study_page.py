@@ -24,7 +24,7 @@ from fedray.studies.study import Study
 MOST_PANELS = 24
 MOST_POINTS = 200
 MARKERS = "osD^vP*X"
-CURVES = ("accuracy", "balanced_accuracy", "backdoor_accuracy", "dice")
+CURVES = ("accuracy", "balanced_accuracy", "backdoor_accuracy", "dice", "r2", "rmse")
 
 
 def study_page(study: Study) -> Page:
@@ -34,7 +34,7 @@ def study_page(study: Study) -> Page:
         found.append(_table(study, metric, note="" if found else legend(study)))
         differences = metric_table(study, metric, difference=True)
         if metric == headline[0] and len(differences):
-            title = f"{words(metric).capitalize()}: difference from the clean twin"
+            title = f"{parts.heading(metric)}: difference from the clean twin"
             note = "Paired by seed with the run that differs only in having no attack."
             found.append(parts.table_part(f"{metric}-difference", title, differences, note))
     found += [_curves(study, metric) for metric in CURVES if metric in study.rounds]
@@ -66,7 +66,7 @@ def study_page(study: Study) -> Page:
 def _table(study: Study, metric: str, note: str = "") -> Part:
     if metric == "backdoor_lifespan":
         note = "In rounds. It is only a lower bound where the backdoor still holds at the end."
-    return parts.table_part(metric, words(metric).capitalize(), metric_table(study, metric), note)
+    return parts.table_part(metric, parts.heading(metric), metric_table(study, metric), note)
 
 
 def _slices(study: Study) -> list[Part]:
@@ -143,15 +143,14 @@ def _curves(study: Study, metric: str) -> Part:
         panel.set(title=parts.shortened(title, 144 // columns), xlabel="round", ylim=limits)
         parts.whole_ticks(panel)
         parts.label_metric(panel, metric)
+    parts.fit_regression_axis(panels[0], metric, study.rounds[metric])
     parts.add_legend(figure, {name: Line2D([], [], **s) for name, s in styles.items() if name})
-    note = "The mean over seeds with its 95% interval."
+    note = f"The mean over seeds with its 95% interval. {parts.AXIS_NOTES.get(metric, '')}".strip()
     if void:
         note += " A setting whose attack never acted, or whose rule mostly never ran, is not drawn."
     if len(titles) > MOST_PANELS:
         note += f" The first {MOST_PANELS} of {len(titles)} settings are shown."
-    return parts.figure_part(
-        f"{metric}-curves", f"{words(metric).capitalize()} by round", figure, note
-    )
+    return parts.figure_part(f"{metric}-curves", f"{parts.heading(metric)} by round", figure, note)
 
 
 def _trade_off(study: Study) -> Part | None:
