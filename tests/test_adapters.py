@@ -9,7 +9,7 @@ import transformers
 from peft import PeftModel
 from safetensors.numpy import load_file, save_file
 from support import attackers, set_up, simulate, tiny
-from tiny_transformers import FAMILIES, save_tokenizer, text_scenario
+from tiny_transformers import FAMILIES, SIZE, save_tokenizer, text_scenario
 
 import fedray
 from fedray.core.layout import Layout
@@ -147,6 +147,31 @@ def test_a_lora_result_loads_with_peft(zoo, family, aggregation):
         zoo / family, num_labels=3, pad_token_id=pad
     )
     assert_same_logits(outcome, PeftModel.from_pretrained(base, "adapter"))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "targets"),
+    [
+        ("distilbert", {"q_lin", "v_lin"}),
+        ("albert", {"query", "value"}),
+        ("phi3", {"qkv_proj"}),
+        ("fnet", {"dense", "projection"}),
+    ],
+)
+def test_lora_finds_targets_where_peft_has_no_default(zoo, architecture, targets):
+    size = SIZE | {"num_hidden_layers": 1, "intermediate_size": 24, "pad_token_id": 3}
+    config = transformers.AutoConfig.for_model(architecture, **size)
+    transformers.AutoModel.from_config(config).save_pretrained("base")
+    save_tokenizer("base", wrapped=True)
+    outcome = simulate(text_scenario(zoo, model={"name": "base"}, exchange="lora"))
+    layers = adapted_layers(outcome.simulation.server.current_model())
+    assert {name.rpartition(".")[2] for name in layers} == targets
+    assert all(layer.lora_B["default"].weight.any() for layer in layers.values())
+    exported(outcome)
+    auto = transformers.AutoModelForSequenceClassification
+    loaded = PeftModel.from_pretrained(auto.from_pretrained("base", num_labels=3), "adapter")
+    ids, own = torch.tensor([[1, 9, 10, 2]]), outcome.simulation.server.model.eval()
+    torch.testing.assert_close(loaded.eval()(input_ids=ids).logits, own(ids))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])

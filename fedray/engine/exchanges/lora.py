@@ -1,5 +1,6 @@
 """Federated LoRA: W = W0 + s B A, of which only the factors and the head are uploaded."""
 
+import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import replace
@@ -28,6 +29,7 @@ from fedray.tasks.text.classifier import Classifier, Flattened, Handout, saved
 
 ADAPTER = "default"
 RESIDUAL = "residual"
+QUERY_AND_VALUE = re.compile(r"(q|v|query|value)(_lin|_proj)?|W?qkv(_proj)?|query_key_value|c_attn")
 
 
 class Lora(Adapters):
@@ -43,7 +45,8 @@ class Lora(Adapters):
     """s = alpha / rank."""
     dropout: BelowOne = 0.0
     targets: list[str] | None = None
-    """The layers that get factors, by name; by default peft's choice for the architecture."""
+    """The layers that get factors, by name; by default peft's choice for the architecture. Where
+    it has none, the attention's query and value layers, or failing those all linear layers."""
     aggregation: Literal["factors", "frozen_a", "exact"] = "factors"
     """`factors` averages A and B apart, which misses the mean of the products by an error E.
     `frozen_a` trains only B, so E = 0. `exact` adds s E to everyone's W0, so that downloads
@@ -63,7 +66,7 @@ class Lora(Adapters):
             r=self.rank,
             lora_alpha=self.alpha,
             lora_dropout=self.dropout,
-            target_modules=self.targets,
+            target_modules=self.targets or _default_targets(classifier.network),
             modules_to_save=list(classifier.heads()),
             fan_in_fan_out=any(type(part).__name__ == "Conv1D" for part in classifier.modules()),
             **overrides,
@@ -112,6 +115,20 @@ class Lora(Adapters):
 
     def server(self, setup: Setup) -> "LoraServer":
         return (ExactServer if self.aggregation == "exact" else LoraServer)(setup, self)
+
+
+def _default_targets(network: Any) -> list[str] | None:
+    """None leaves the choice to peft."""
+    from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as KNOWN
+    from transformers.pytorch_utils import Conv1D
+
+    if network.config.model_type in KNOWN:
+        return None
+    body = {
+        layer for layer in network.base_model.modules() if isinstance(layer, nn.Linear | Conv1D)
+    }
+    names = [name for name, layer in network.named_modules() if layer in body]
+    return [name for name in names if QUERY_AND_VALUE.fullmatch(name.rpartition(".")[2])] or names
 
 
 def adapted_layers(model: nn.Module) -> dict[str, Any]:
