@@ -14,9 +14,9 @@ def heart(rng, shape=(20, 16, 3)):
     return image.astype(np.float32), mask.astype(np.uint8)
 
 
-def save(path, voxels):
+def save(path, voxels, affine=None):
     path.parent.mkdir(parents=True, exist_ok=True)
-    nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4)), path)
+    nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4) if affine is None else affine), path)
 
 
 def write_acdc(root, count=15, tests=0):

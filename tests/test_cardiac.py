@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 import torch
@@ -35,6 +36,35 @@ def test_the_same_heart_reads_alike_from_both_layouts(hearts):
     for one, other in zip(first.scans, second.scans, strict=True):
         for ours, theirs in zip(first.read(one), second.read(other), strict=True):
             np.testing.assert_array_equal(ours, theirs)
+
+
+OBLIQUE = np.array([[1.2, -0.9, 0, 30], [0.9, 1.2, 0, -20], [0, 0, 10, 5], [0, 0, 0, 1]])
+
+
+@pytest.mark.parametrize("affine", [np.eye(4), OBLIQUE])
+@pytest.mark.parametrize("turn", [[[0, -1], [1, 1], [2, 1]], [[2, 1], [0, -1], [1, -1]]])
+def test_a_mask_in_another_orientation_is_turned_to_its_image(affine, turn):
+    [patient] = acdc_patients(write_acdc(Path("acdc"), count=1))
+    scan, rng = patient.scans[0], np.random.default_rng(0)
+    mask = rng.integers(4, size=(20, 16, 3), dtype=np.uint8)
+    save(scan.image, rng.random(mask.shape), affine)
+    nibabel.save(nibabel.Nifti1Image(mask, affine).as_reoriented(np.array(turn)), scan.mask)
+    np.testing.assert_array_equal(patient.read(scan)[1], mask.transpose(2, 0, 1))
+
+
+def test_a_mask_whose_header_was_lost_is_not_turned_unasked():
+    [patient] = acdc_patients(write_acdc(Path("acdc"), count=1))
+    scan = patient.scans[0]
+    image, mask = (volume.transpose(1, 2, 0).astype("f4") for volume in patient.read(scan))
+    expected, mirrored = mask.transpose(2, 0, 1), np.diag([-1, -1, 1, 1])
+    save(scan.mask, mask, mirrored)
+    with pytest.raises(fedray.InputError, match="mask_axes"):
+        patient.read(scan)
+    np.testing.assert_array_equal(patient.read(scan, "image")[1], expected)
+    np.testing.assert_array_equal(patient.read(scan, "header")[1], expected[:, ::-1, ::-1])
+    save(scan.image, image, mirrored)
+    save(scan.mask, mask)
+    np.testing.assert_array_equal(patient.read(scan)[1], expected)
 
 
 def test_both_sets_run_together_with_a_client_a_site(hearts):

@@ -10,6 +10,7 @@ from fedray.core.arrays import Array
 from fedray.core.errors import InputError, suggest, under
 from fedray.core.settings import FilePath
 from fedray.tasks.cardiac.layouts import CLASSES, Patient, acdc_patients, mnms_patients
+from fedray.tasks.cardiac.nifti import MaskAxes
 from fedray.tasks.cardiac.task import SegmentationTask, Volume
 from fedray.tasks.splits import split_rows
 from fedray.tasks.task import Data, Examples, Task
@@ -26,6 +27,9 @@ class Scans(Data):
     """Only these, as `acdc DCM` (a disease group) or `mnms 1` (a centre)."""
     train_on: Literal["train", "validation"] = "train"
     """Shadow runs train on the validation patients, whom the judged runs never train on."""
+    mask_axes: MaskAxes = "auto"
+    """For a mask whose header gives another orientation than its image's. `header` turns it,
+    `image` takes it as stored, and `auto` turns it if it then lies in the image's place."""
 
     def patients(self) -> list[list[Patient]]:
         """A list for each set."""
@@ -89,7 +93,7 @@ class Scans(Data):
         masks, volumes = [np.empty((0, self.size, self.size), dtype=np.uint8)], []
         for patient in patients:
             for scan in patient.scans:
-                image, mask = patient.read(scan)
+                image, mask = patient.read(scan, self.mask_axes)
                 images.append(self._resized(_between_percentiles(image)[:, None]).clip(0, 1))
                 shares = np.stack([mask == label for label in range(1, len(CLASSES))], axis=1)
                 shares = self._resized(shares)

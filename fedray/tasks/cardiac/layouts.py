@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedray.core.arrays import Array
-from fedray.core.errors import UNREADABLE, InputError
+from fedray.core.errors import InputError
+from fedray.tasks.cardiac.nifti import MaskAxes, read_pair
 
 CLASSES = ["background", "rv", "myocardium", "lv"]
 MNMS_COLUMNS = ("External code", "Centre", "Pathology", "ED", "ES")
@@ -38,9 +39,9 @@ class Patient:
     def site(self) -> str:
         return f"{self.source} {self.group if self.source == 'acdc' else self.centre}"
 
-    def read(self, scan: Scan) -> tuple[Array, Array]:
+    def read(self, scan: Scan, mask_axes: MaskAxes = "auto") -> tuple[Array, Array]:
         """Intensities and classes, both [slice, x, y]."""
-        image, mask = (_volume(path, scan.frame) for path in (scan.image, scan.mask))
+        image, mask = read_pair(scan.image, scan.mask, scan.frame, mask_axes)
         if image.ndim != 3 or image.shape != mask.shape:
             raise InputError(
                 f"{scan.image.name} is {image.shape} and its mask {mask.shape}; "
@@ -128,15 +129,3 @@ def _text(path: Path) -> str:
         return path.read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"can't read {path} as UTF-8 text: {error}") from error
-
-
-def _volume(path: Path, frame: int | None) -> Array:
-    import nibabel
-    from nibabel.filebasedimages import ImageFileError
-
-    try:
-        voxels = nibabel.load(path).dataobj
-        return np.asarray(voxels if frame is None else voxels[..., frame], dtype=np.float32)
-    except (*UNREADABLE, ValueError, IndexError, ImageFileError) as error:
-        at = "" if frame is None else f" at frame {frame}"
-        raise InputError(f"can't read {path}{at}: {error}") from error

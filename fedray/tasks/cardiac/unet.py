@@ -42,7 +42,7 @@ class Unet(Model):
     channels: Annotated[list[Width], Field(min_length=2, max_length=8)] = [16, 32, 64, 128, 256]
     """At each level, from the finest."""
     norm: Literal["group", "batch", "dual"] = "group"
-    """BatchNorm's statistics bypass the defenses. `dual` is for the defense `fedrbn`."""
+    """`dual` is for the defense `fedrbn`."""
 
     def build(self, task: Task) -> nn.Module:
         check_levels(task, len(self.channels))
