@@ -24,15 +24,17 @@ class Members(Settings):
     count: Whole | None = None
     ids: list[Whole] | None = None
     """Clients are numbered from 0."""
+    values: list[str] | None = None
+    """With a partition `by` a column, the clients that hold these values of it."""
     min_rows: Count = 1
     """Draw only among the clients that hold so many rows."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if [self.fraction, self.count, self.ids].count(None) != 2:
-            raise InputError("give exactly one of `fraction`, `count` and `ids`.")
-        if self.ids is not None and self.min_rows > 1:
-            raise InputError("is for clients that are drawn, and `ids` names them.", ("min_rows",))
+        if [self.fraction, self.count, self.ids, self.values].count(None) != 3:
+            raise InputError("give exactly one of `fraction`, `count`, `ids` and `values`.")
+        if self.fraction is None and self.count is None and self.min_rows > 1:
+            raise InputError("is for clients that are drawn, and these are named.", ("min_rows",))
         return self
 
 
@@ -59,6 +61,9 @@ class AttackerGroup(Group):
     everyone else's. By default the least that its attacks need."""
     joins: Count = 1
     """The first round in which these clients can be dispatched at all."""
+    holds_share: bool = True
+    """With `false`, the partition deals the rows to the other clients only. Each of these
+    attackers then trains on a random sample of all training rows, of the mean client's size."""
     schedule: list[Entry] = []
     """The first entry that matches applies; with none, they train honestly."""
 

@@ -1,8 +1,8 @@
 """The simulated clients: a few numbers each, so that a million cost little."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +12,7 @@ from fedray.core.errors import InputError, under
 from fedray.core.streams import stream
 from fedray.engine.groups import Group
 from fedray.engine.latency import Latency
+from fedray.tasks.partitions import ByColumn
 from fedray.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -23,7 +24,8 @@ NONE = -1
 @dataclass(frozen=True)
 class Population:
     rows: Array
-    """Training row numbers, client after client, and rising within each."""
+    """Training row numbers, client after client, and rising within each. Only attackers that
+    hold no share have rows that another client has too."""
     starts: Array
     group: Array
     """Each client's place in `clients.groups`, or NONE."""
@@ -56,24 +58,82 @@ def populate(scenario: "Scenario", task: Task, count: int) -> Population:
     if count > len(task.splits["train"]):
         message = f"{len(task.splits['train'])} training rows are too few for {count} clients."
         raise InputError(message, ("clients", "count"))
+    with under("attackers"):
+        shareless = _without_share(scenario, count)
+    sharing = np.flatnonzero(~shareless)
     with under("clients", "partition"):
-        owners = clients.partition.owners(task, count, stream(seed, "partition"))
-    sizes = np.bincount(owners, minlength=count)[:count]
+        dealt = clients.partition.owners(task, len(sharing), stream(seed, "partition"))
+    owners = np.append(sharing, count)[dealt]
+    rows, sizes = _rows_by_client(owners, shareless, seed)
+    holders = partial(_holders, scenario, task, owners, count)
     with under("clients", "latency"):
         latency = clients.latency.usual(count, stream(seed, "latency"))
     with under("clients", "groups"):
-        group = _assign(clients.groups, sizes, stream(seed, "groups"))
+        group = _assign(clients.groups, sizes, stream(seed, "groups"), holders)
         latency = _own_latencies(latency, clients.groups, group, seed)
     with under("attackers"):
-        gang = _assign(scenario.attackers, sizes, stream(seed, "attackers"))
+        gang = _assign(scenario.attackers, sizes, stream(seed, "attackers"), holders)
         attack_latency = _own_latencies(latency, scenario.attackers, gang, seed)
     starts = np.concatenate([[0], sizes.cumsum()])
-    rows = owners.argsort(kind="stable")[: starts[-1]]
     return Population(rows, starts, group, gang, latency, attack_latency)
 
 
-def _assign(groups: Sequence[Group], sizes: Array, rng: np.random.Generator) -> Array:
-    """Named ids first. The rest take turns from one shuffle, so a larger share is a superset."""
+def _without_share(scenario: "Scenario", count: int) -> Array:
+    """A mask of the attackers that the partition passes over."""
+    groups = scenario.attackers
+    shareless = [index for index, group in enumerate(groups) if not group.holds_share]
+    if not shareless:
+        return np.zeros(count, dtype=bool)
+    key = shareless[0], "holds_share"
+    if isinstance(scenario.clients.partition, ByColumn):
+        raise InputError("with a partition `by` a column, each client is one of its values.", key)
+    for index, group in enumerate(groups):
+        if group.clients.min_rows > 1 or group.clients.values:
+            message = "can't go by rows, as with `holds_share: false` attackers are chosen first."
+            raise InputError(message, (index, "clients"))
+    # As no group goes by its rows, the draw after the partition gives these same clients.
+    gang = _assign(groups, np.ones(count), stream(scenario.seed, "attackers"), lambda _: [])
+    mask = np.isin(gang, shareless)
+    if mask.all():
+        raise InputError("no client is left to hold the training rows.", key)
+    return mask
+
+
+def _rows_by_client(owners: Array, shareless: Array, seed: int) -> tuple[Array, Array]:
+    """The row numbers client after client, and how many each has."""
+    count, total = len(shareless), len(owners)
+    attackers = np.flatnonzero(shareless)
+    size = total // (count - len(attackers))
+    samples = [
+        np.sort(stream(seed, "sample", client).choice(total, size, replace=False))
+        for client in attackers.tolist()
+    ]
+    owners = np.concatenate([owners, attackers.repeat(size)])
+    sizes = np.bincount(owners, minlength=count)[:count]
+    order = owners.argsort(kind="stable")[: sizes.sum()]
+    return np.concatenate([np.arange(total), *samples])[order], sizes
+
+
+def _holders(
+    scenario: "Scenario", task: Task, owners: Array, count: int, values: list[str]
+) -> list[int]:
+    partition = scenario.clients.partition
+    if not isinstance(partition, ByColumn):
+        raise InputError("needs `clients.partition: {kind: by, column: ...}`.")
+    holders = partition.holders(task, owners, values)
+    if count in holders:
+        message = "is not among those drawn for clients.count. Leave the count out."
+        raise InputError(message, (holders.index(count),))
+    return holders
+
+
+def _assign(
+    groups: Sequence[Group],
+    sizes: Array,
+    rng: np.random.Generator,
+    holders: Callable[[list[str]], list[int]],
+) -> Array:
+    """Named clients first. The rest come from one shuffle, so a larger share is a superset."""
     count = len(sizes)
     assigned = np.full(count, NONE, dtype=np.int16)
     for index, group in enumerate(groups):
@@ -84,6 +144,13 @@ def _assign(groups: Sequence[Group], sizes: Array, rng: np.random.Generator) -> 
             if assigned[client] != NONE:
                 raise InputError(f"client {client} is listed twice.", key)
             assigned[client] = index
+        with under(index, "clients", "values"):
+            values = group.clients.values
+            for place, client in enumerate(holders(values) if values else []):
+                # With fewer clients than values, one client may hold several of the group's.
+                if assigned[client] not in (NONE, index):
+                    raise InputError(f"its client, {client}, is in another group.", (place,))
+                assigned[client] = index
 
     free = rng.permutation(count) if groups else np.arange(0)
     for index, group in enumerate(groups):

@@ -3,11 +3,12 @@
 from typing import Annotated, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from fedray.core.arrays import Array
-from fedray.core.errors import InputError
+from fedray.core.errors import InputError, suggest
 from fedray.core.kinds import Family, Kind
-from fedray.core.settings import Count, Positive
+from fedray.core.settings import Count, Fraction, Positive
 from fedray.tasks.task import Task
 
 PARTITIONS = Family("partitions", "partition", default="iid")
@@ -36,6 +37,36 @@ def _classes(task: Task) -> Array:
     return task.splits["train"].labels
 
 
+def _classes_present(task: Task) -> tuple[Array, int]:
+    """The labels numbered among the classes that have training rows, and how many those are."""
+    present, labels = np.unique(_classes(task), return_inverse=True)
+    return labels, len(present)
+
+
+def _check_min_size(rows: int, clients: int, min_size: int) -> None:
+    if clients * min_size > rows:
+        message = f"{rows} training rows can't give {clients} clients {min_size} each."
+        raise InputError(message, ("min_size",))
+
+
+def _topped_up(owners: Array, clients: int, min_size: int, rng: np.random.Generator) -> Array:
+    """Clients below `min_size` take random rows from those that can spare them."""
+    sizes = np.bincount(owners, minlength=clients)
+    by_owner = np.lexsort((rng.random(len(owners)), owners))
+    rank = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    takers = np.repeat(np.arange(clients), np.maximum(min_size - sizes, 0))
+    owners[rng.choice(by_owner[rank >= min_size], len(takers), replace=False)] = takers
+    return owners
+
+
+def _sorted_shards(labels: Array, shards: int, rng: np.random.Generator) -> Array:
+    """Each row's shard, when the rows are sorted by label and cut into equal runs."""
+    shard = np.empty(len(labels), dtype=np.int64)
+    by_label = np.lexsort((rng.random(len(labels)), labels))
+    shard[by_label] = np.arange(len(labels)) * shards // len(labels)
+    return shard
+
+
 class Iid(Partition):
     """Rows are dealt out at random, in shares that differ by at most one."""
 
@@ -59,22 +90,90 @@ class Dirichlet(Partition):
 
     def owners(self, task: Task, clients: int, rng: np.random.Generator) -> Array:
         labels = _classes(task)
-        if clients * self.min_size > len(labels):
-            raise InputError(
-                f"{len(labels)} training rows can't give {clients} clients {self.min_size} each.",
-                ("min_size",),
-            )
+        _check_min_size(len(labels), clients, self.min_size)
         owners = np.empty(len(labels), dtype=np.int64)
         for label in np.unique(labels):
             members = np.flatnonzero(labels == label)
             counts = rng.multinomial(len(members), rng.dirichlet(np.full(clients, self.alpha)))
             owners[rng.permutation(members)] = np.repeat(np.arange(clients), counts)
+        return _topped_up(owners, clients, self.min_size, rng)
 
-        sizes = np.bincount(owners, minlength=clients)
-        by_owner = np.lexsort((rng.random(len(owners)), owners))
-        rank = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        takers = np.repeat(np.arange(clients), np.maximum(self.min_size - sizes, 0))
-        owners[rng.choice(by_owner[rank >= self.min_size], len(takers), replace=False)] = takers
+
+class Quantity(Partition):
+    """Clients differ in size only. Each gets `min_size` random rows, and the rest are shared out
+    in proportions drawn from Dirichlet(alpha).
+
+    Li et al., "Federated Learning on Non-IID Data Silos: An Experimental Study".
+    """
+
+    kind: str = "quantity"
+    alpha: Positive = 0.5
+    """Small values give most rows to few clients."""
+    min_size: Count = 10
+
+    def owners(self, task: Task, clients: int, rng: np.random.Generator) -> Array:
+        rows = len(task.splits["train"])
+        _check_min_size(rows, clients, self.min_size)
+        shares = rng.dirichlet(np.full(clients, self.alpha))
+        sizes = self.min_size + rng.multinomial(rows - clients * self.min_size, shares)
+        return rng.permutation(np.repeat(np.arange(clients), sizes))
+
+
+class Fang(Partition):
+    """The clients form one random group for each class. A row goes to its class's group with the
+    chance q, or else to any other group, and there to a random member.
+
+    Fang et al., "Local Model Poisoning Attacks to Byzantine-Robust Federated Learning".
+    """
+
+    kind: str = "fang"
+    q: Fraction = 0.5
+    """1 / classes is IID, and 1 gives each client one class."""
+
+    def owners(self, task: Task, clients: int, rng: np.random.Generator) -> Array:
+        labels, classes = _classes_present(task)
+        if not 1 < classes <= clients:
+            message = f"needs two classes or more, and a client for each of the {classes}."
+            raise InputError(message, ("kind",))
+        other = (labels + rng.integers(1, classes, len(labels))) % classes
+        group = np.where(rng.random(len(labels)) < self.q, labels, other)
+        # Group g has the places g, g + classes, and so on in a shuffle of the clients.
+        members = (clients - group + classes - 1) // classes
+        owners = rng.permutation(clients)[group + classes * rng.integers(members)]
+        return _topped_up(owners, clients, 1, rng)
+
+
+class Classes(Partition):
+    """Each client holds exactly so many classes, and each class is cut evenly among its holders.
+
+    Li et al., "Federated Learning on Non-IID Data Silos: An Experimental Study".
+    """
+
+    kind: str = "classes"
+    per_client: Count = 2
+
+    def owners(self, task: Task, clients: int, rng: np.random.Generator) -> Array:
+        labels, classes = _classes_present(task)
+        fewest = -(-classes // clients)
+        if not fewest <= self.per_client <= classes:
+            message = (
+                f"{clients} clients need {fewest} to {classes} each to hold {classes} classes."
+            )
+            raise InputError(message, ("per_client",))
+        # The classes are first dealt out in turn, so that each has a holder. The rest are drawn.
+        priority, turns = rng.random((clients, classes)), np.arange(max(clients, classes))
+        priority[rng.permutation(clients)[turns % clients], turns % classes] = -1
+        held = priority.argsort(axis=1, kind="stable")[:, : self.per_client]
+        owners = np.empty(len(labels), dtype=np.int64)
+        for label in range(classes):
+            rows, holders = np.flatnonzero(labels == label), np.nonzero(held == label)[0]
+            if len(rows) < len(holders):
+                raise InputError(
+                    f"a class has {len(rows)} training rows for {len(holders)} holders. Use "
+                    "fewer clients, or fewer classes a client.",
+                    ("per_client",),
+                )
+            owners[rng.permutation(rows)] = np.resize(rng.permutation(holders), len(rows))
         return owners
 
 
@@ -94,18 +193,28 @@ class Shards(Partition):
             raise InputError(
                 f"{len(labels)} training rows can't fill {shards} shards.", ("per_client",)
             )
-        by_label = np.lexsort((rng.random(len(labels)), labels))
-        owners = np.empty(len(labels), dtype=np.int64)
-        shard = np.arange(len(labels)) * shards // len(labels)
-        owners[by_label] = rng.permutation(shards)[shard] % clients
+        shard = _sorted_shards(labels, shards, rng)
+        owners: Array = rng.permutation(shards)[shard] % clients
         return owners
+
+
+class Sorted(Partition):
+    """Rows are sorted by label and cut into equal runs, which go to the clients in their order.
+
+    Karimireddy et al., "Byzantine-Robust Learning on Heterogeneous Datasets via Bucketing".
+    """
+
+    kind: str = "sorted"
+
+    def owners(self, task: Task, clients: int, rng: np.random.Generator) -> Array:
+        return _sorted_shards(_classes(task), clients, rng)
 
 
 class ByColumn(Partition):
     """One client for each value of a column, numbered in sorted order.
 
-    With a smaller `clients.count`, whole values are dealt out at random. Authors are never
-    merged: so many are drawn, and the rest left out.
+    With a smaller `clients.count`, whole values are dealt out at random. Authors and LEAF's
+    users are never merged: so many are drawn, and the rest left out.
     """
 
     kind: str = "by"
@@ -118,19 +227,37 @@ class ByColumn(Partition):
                 f"the training rows have {values} values of {self.column!r}, too few for "
                 f"{clients} clients. Leave out clients.count to get one client a value."
             )
-        codes = self._codes(task)
+        codes, _ = self._factorized(task)
         if clients == values:
             return codes
         drawn: Array = rng.permutation(values)[codes]
         return np.minimum(drawn, clients) if task.one_client_an_owner else drawn % clients
 
     def default_clients(self, task: Task) -> int:
-        return int(self._codes(task).max()) + 1
+        return len(self._factorized(task)[1])
 
     def owner_column(self) -> str:
         return self.column
 
-    def _codes(self, task: Task) -> Array:
+    def holders(self, task: Task, owners: Array, wanted: list[str]) -> list[int]:
+        """The entry of `owners` that the rows with each of these values have."""
+        codes, values = self._factorized(task)
+        client_of = np.empty(len(values), dtype=np.int64)
+        client_of[codes] = owners
+        numeric = values.dtype.kind in "iuf"
+        keys = pd.to_numeric(wanted, errors="coerce") if numeric else wanted
+        places = pd.Index(values).get_indexer(pd.Index(keys))
+        for index, (text, key, place) in enumerate(zip(wanted, keys, places, strict=True)):
+            if place < 0 or pd.isna(key):
+                hint = suggest(text, (f"{one:.15g}" if numeric else str(one) for one in values))
+                raise InputError(
+                    f"no training row has the {self.column} {text!r}. {hint}", (index,)
+                )
+        holders: list[int] = client_of[places].tolist()
+        return holders
+
+    def _factorized(self, task: Task) -> tuple[Array, Array]:
+        """Each training row's place among the sorted values, and those values. A gap is last."""
         if task.owners is None:
             raise InputError("this kind of data has no columns to partition by.", ("column",))
-        return np.unique(task.owners, return_inverse=True)[1]
+        return pd.factorize(task.owners, sort=True, use_na_sentinel=False)
