@@ -10,15 +10,17 @@ from support import set_up, shared, simulate, tiny
 import fedray
 from fedray.core.layout import Layout
 from fedray.tasks.images.idx import FILES
+from fedray.tasks.images.networks import Resnet18
+from fedray.tasks.task import Task
 
 GRADIENT = np.tile(np.arange(0, 240, 30, dtype=np.uint8), (8, 1))
 
 
-def folder_task(save, root="pictures"):
+def folder_task(save, root="pictures", brighter=0):
     for label, pixels in (("cat", GRADIENT), ("dog", GRADIENT.T)):
         Path(root, label).mkdir(parents=True, exist_ok=True)
         for index in range(5):
-            save(pixels, f"{root}/{label}/{index}")
+            save(pixels + np.uint8(index + brighter), f"{root}/{label}/{index}")
     return set_up({"data": {"kind": "images", "path": root, "size": 8}}).task
 
 
@@ -32,6 +34,14 @@ def turned(pixels, stem):
     Image.fromarray(np.rot90(pixels)).save(f"{stem}.png", exif=exif)
 
 
+def deep(bits, suffix="png", dtype="u2"):
+    def save(pixels, stem):
+        values = pixels.astype(np.uint16) << (bits - 8)
+        Image.fromarray(values.astype(dtype)).save(f"{stem}.{suffix}")
+
+    return save
+
+
 def with_litter(pixels, stem):
     Image.fromarray(pixels).convert("RGBA").save(f"{stem}.PNG")
     for name in ("._0.png", "Thumbs.db"):
@@ -43,6 +53,12 @@ def with_litter(pixels, stem):
     [
         turned,
         with_litter,
+        *(deep(bits) for bits in (8, 10, 12, 14)),
+        deep(12, "tif", ">u2"),
+        deep(12, "tif", "i4"),
+        lambda pixels, stem: Image.fromarray(pixels / np.float32(255)).save(f"{stem}.tif"),
+        lambda pixels, stem: Image.fromarray(pixels).save(stem, "PNG"),
+        lambda pixels, stem: Image.fromarray(pixels).save(f"{stem}.png_large", "BMP"),
         lambda pixels, stem: Image.fromarray(pixels.astype(np.uint16) * 257).save(f"{stem}.png"),
         lambda pixels, stem: Image.fromarray(pixels).convert("P").save(f"{stem}.gif"),
     ],
@@ -61,9 +77,10 @@ def test_a_broken_image_is_named():
 def test_a_hub_set_of_images(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
-    for split in ("train", "test"):
-        folder_task(plain, f"set/{split}")
+    for place, split in enumerate(("train", "validation", "test")):
+        folder_task(plain, f"set/{split}", brighter=5 * place)
     hub = set_up({"data": {"kind": "images", "hub": str(tmp_path / "set"), "size": 8}}).task
+    assert len(hub.splits["validation"]) == 10
     assert (
         hub.fingerprint
         == set_up({"data": {"kind": "images", "path": "set", "size": 8}}).task.fingerprint
@@ -95,11 +112,18 @@ def test_the_cnn_learns_fashion_mnist():
     assert simulate(scenario).final["accuracy"] > 0.6
 
 
-def test_resnet18_has_the_known_size_and_learns():
-    task = folder_task(plain)
-    task.classes = list("0123456789")
-    model = set_up(tiny(model="resnet18")).scenario.model.build(task)
-    assert Layout.of(model).size == 11_173_962
+@pytest.mark.parametrize(
+    ("keys", "weights", "side"),
+    [({}, 11_173_962, 4), ({"width": 32}, 2_797_610, 4), ({"stem": "imagenet"}, 11_181_642, 1)],
+)
+def test_the_three_resnet18s_have_their_known_sizes(keys, weights, side):
+    task = Task({}, list("0123456789"), (3, 32, 32), image_shape=(3, 32, 32))
+    model = Resnet18(norm="batch", **keys).build(task).eval()
+    assert Layout.of(model).size == weights
+    assert model[:-3](torch.zeros(1, 3, 32, 32)).shape[2:] == (side, side)
+
+
+def test_resnet18_learns():
     scenario = tiny(model={"kind": "resnet18", "width": 8}, rounds=3, protocol={"per_round": 1})
     outcome = simulate(scenario, "clients.count=2", "train={optimizer: adam, lr: 0.002}")
     assert outcome.final["accuracy"] > 0.6

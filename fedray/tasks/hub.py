@@ -3,10 +3,11 @@
 from typing import Any
 
 from fedray.core.errors import InputError
+from fedray.tasks.given_splits import split_named
 
 
-def hub_splits(name: str, subset: str | None) -> dict[str, Any]:
-    """`train`, and `test` if there is one."""
+def hub_splits(name: str, subset: str | None, with_validation: bool = False) -> dict[str, Any]:
+    """`train`, and those of `test` and, if asked, `validation` that the set has."""
     try:
         import datasets
     except ImportError as error:
@@ -19,7 +20,9 @@ def hub_splits(name: str, subset: str | None) -> dict[str, Any]:
         raise InputError(f"can't load {name!r} from the hub: {error}") from error
     if "train" not in splits:
         raise InputError(f"{name!r} has no `train` split, only {', '.join(splits)}.")
-    return {split: splits[split] for split in ("train", "test") if split in splits}
+    found = {split: splits[split] for split in ("train", "test") if split in splits}
+    validation = [split for split in splits if split_named(split) == "validation"]
+    return found | ({"validation": splits[validation[0]]} if with_validation and validation else {})
 
 
 def class_names(feature: Any) -> dict[int, str] | None:

@@ -31,6 +31,12 @@ class OwnData(Data):
         return self
 
 
+def data_folders() -> list[Path]:
+    """Where named sets are looked for, in order. The last is the cache."""
+    given = os.environ.get("FEDRAY_DATA")
+    return [*([Path(given).expanduser()] if given else []), user_cache_path("fedray")]
+
+
 @dataclass(frozen=True)
 class Source:
     folder: str
@@ -38,15 +44,14 @@ class Source:
     """By the name that the file has in the folder."""
 
     def files(self) -> list[Path]:
-        cache = user_cache_path("fedray") / self.folder
-        given = os.environ.get("FEDRAY_DATA")
-        for folder in [Path(given).expanduser() / self.folder, cache] if given else [cache]:
+        *given, cache = (root / self.folder for root in data_folders())
+        for folder in (*given, cache):
             if all((folder / name).is_file() for name in self.urls):
                 return [folder / name for name in self.urls]
         try:
             return [_download(url, cache / name) for name, url in self.urls.items()]
         except (OSError, HTTPException) as error:
-            place = Path(given or "$FEDRAY_DATA") / self.folder
+            place = given[0] if given else Path("$FEDRAY_DATA", self.folder)
             listing = "".join(f"\n  {name}  from {url}" for name, url in self.urls.items())
             raise InputError(
                 f"the data is not on this machine, and the download failed ({error}). "

@@ -1,5 +1,5 @@
 """Images with a class to predict."""
 
-from fedray.tasks.images import idx, networks, own, triggers
+from fedray.tasks.images import cifar, idx, networks, npz, own, triggers
 
-__all__ = ["idx", "networks", "own", "triggers"]
+__all__ = ["cifar", "idx", "networks", "npz", "own", "triggers"]

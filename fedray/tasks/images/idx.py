@@ -8,9 +8,11 @@ import numpy as np
 
 from fedray.core.arrays import Array
 from fedray.core.errors import UNREADABLE, InputError
-from fedray.tasks.images.task import image_task
+from fedray.tasks.images.normalization import Normalization
+from fedray.tasks.images.task import ImageData
 from fedray.tasks.sources import Source
-from fedray.tasks.task import Data, Task
+from fedray.tasks.splits import split_examples
+from fedray.tasks.task import Task
 
 FILES = [
     f"{split}-{part}-ubyte.gz"
@@ -30,8 +32,7 @@ def read_idx(path: Path, axes: int) -> Array:
         raise InputError(f"{path} is no whole, gzipped IDX file: {error}") from error
 
 
-class Idx(Data):
-    default_model: ClassVar[str] = "cnn"
+class Idx(ImageData):
     source: ClassVar[Source]
     classes: ClassVar[list[str]]
 
@@ -42,7 +43,9 @@ class Idx(Data):
         if list(map(len, images)) != list(map(len, labels)) or max(map(np.max, labels)) > 9:
             raise InputError(f"the images and labels in {paths[0].parent} don't belong together.")
         pixels, codes = np.concatenate(images)[:, None], np.concatenate(labels).astype(np.int64)
-        return image_task(self, pixels, codes, self.classes, len(labels[1]))
+        return self.image_task(
+            split_examples(self, pixels, codes, len(labels[1])), self.classes, {}
+        )
 
 
 class Mnist(Idx):
@@ -53,6 +56,7 @@ class Mnist(Idx):
         "mnist", {name: f"https://ossci-datasets.s3.amazonaws.com/mnist/{name}" for name in FILES}
     )
     classes: ClassVar[list[str]] = list("0123456789")
+    usual_normalization: ClassVar[Normalization] = Normalization(mean=[0.1307], std=[0.3081])
 
 
 class FashionMnist(Idx):
@@ -70,3 +74,4 @@ class FashionMnist(Idx):
         *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
         *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
     ]
+    usual_normalization: ClassVar[Normalization] = Normalization(mean=[0.2860], std=[0.3530])

@@ -47,20 +47,23 @@ class Residual(nn.Module):
 
 
 class Resnet18(Model):
-    """ResNet-18 with the 3 x 3 stem that is usual for small images.
+    """ResNet-18. Papers give that name to three networks, all with `norm: batch`. For ten
+    classes, the default has 11,173,962 weights, `width: 32` has 2,797,610, and `stem: imagenet`
+    has 11,181,642.
 
     He et al., "Deep Residual Learning for Image Recognition".
     """
 
     kind: str = "resnet18"
     norm: Literal["group", "batch"] = "group"
-    """BatchNorm's statistics bypass the defenses."""
     width: Annotated[int, Field(ge=2, le=512, multiple_of=2)] = 64
     """Channels of the first stage."""
+    stem: Literal["cifar", "imagenet"] = "cifar"
+    """A 3 x 3 convolution, or a 7 x 7 one of stride 2 followed by max pooling."""
 
     def build(self, task: Task) -> nn.Module:
         shape = image_shape(task, self.kind)
-        layers = [_as_image(task, shape), self._convolution(shape[0], self.width, 3), nn.ReLU()]
+        layers = [_as_image(task, shape), *self._stem(shape[0])]
         widths = [self.width * factor for factor in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
         for before, after in pairwise(widths):
             stride = after // before
@@ -70,6 +73,11 @@ class Resnet18(Model):
             layers.append(Residual(body, shortcut))
         head = nn.Linear(widths[-1], len(task.classes))
         return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
+
+    def _stem(self, colours: int) -> list[nn.Module]:
+        if self.stem == "cifar":
+            return [self._convolution(colours, self.width, 3), nn.ReLU()]
+        return [self._convolution(colours, self.width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
 
     def _convolution(self, before: int, after: int, side: int, stride: int = 1) -> nn.Module:
         norm = nn.GroupNorm(2, after) if self.norm == "group" else nn.BatchNorm2d(after)

@@ -1,73 +1,65 @@
 """A user's own images."""
 
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
+from PIL import Image
 from pydantic import Field
 
-from fedray.core.arrays import Array
 from fedray.core.errors import InputError, suggest, under
+from fedray.tasks.given_splits import examples_by_split, identities, split_given
 from fedray.tasks.hub import class_names, hub_splits
-from fedray.tasks.images.task import image_task
+from fedray.tasks.images.folders import ImageFolder, open_image
+from fedray.tasks.images.pixels import Bits, Picture, read_pictures
+from fedray.tasks.images.task import ImageData
 from fedray.tasks.labels import encode_labels
 from fedray.tasks.sources import OwnData
 from fedray.tasks.task import Task
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
-
-Labelled = list[tuple[Array, object]]
+Parts = dict[str, list[tuple[Picture, object]]]
 
 
-class Images(OwnData):
-    """Your own images: a folder with a folder for each class, or with `train` and `test` that
-    each have those; or a hub set, such as uoft-cs/cifar10.
+class Images(OwnData, ImageData):
+    """Your own images: a folder with a folder for each class, or with `train`, `val` and `test`
+    that each have those; or a hub set. Without `test`, `val` holds the test rows.
     """
 
     kind: str = "images"
-    default_model: ClassVar[str] = "cnn"
     size: Annotated[int, Field(ge=4, le=1024)] = 32
     """Images are scaled to cover a square of this side, and cropped to it."""
     channels: Literal[1, 3] = 3
+    bits: Bits | None = None
+    """The depth of the values in 16-bit files: 8, 10, 12, 14 or 16. By default the least of
+    these that holds the highest value of the whole set."""
     label: str = "label"
     """A hub set's column to predict."""
 
     def load(self, owner_column: str | None) -> Task:
         with under("path" if self.path else "hub"):
-            train, test = self._folder(Path(self.path)) if self.path else self._hub()
-        pixels, names = zip(*train, *test, strict=True)
+            parts, left_out = self._folder(Path(self.path)) if self.path else self._hub()
+            pictures, names = zip(*(pair for part in parts.values() for pair in part), strict=True)
+            pixels, bits = read_pictures(pictures, self.size, self.channels, self.bits)
         classes, labels = encode_labels(pd.Series(names, name=self.label))
-        return image_task(self, np.stack(pixels), labels, classes, len(test))
+        sizes = {split: len(part) for split, part in parts.items()}
+        rows, notes = split_given(self, sizes, identities(pixels), labels)
+        notes["left_out"] |= left_out
+        splits = examples_by_split(pixels, labels, rows)
+        return self.image_task(splits, classes, notes | {"bits": bits})
 
-    def _folder(self, root: Path) -> tuple[Labelled, Labelled]:
-        if not root.is_dir():
-            raise InputError(f"there is no folder {root}.")
-        if not (root / "train").is_dir():
-            return self._classes(root), []
-        return self._classes(root / "train"), self._classes(root / "test") if (
-            root / "test"
-        ).is_dir() else []
+    def _folder(self, root: Path) -> tuple[Parts, dict[str, str]]:
+        folder = ImageFolder(root)
+        parts: Parts = {
+            split: [(Picture(str(path), partial(open_image, path)), name) for path, name in files]
+            for split, files in folder.parts.items()
+        }
+        return parts, folder.left_out
 
-    def _classes(self, root: Path) -> Labelled:
-        found: Labelled = []
-        for path in _image_files(root):
-            if path.parent == root:
-                raise InputError(f"{path} is in no class's folder.")
-            try:
-                with Image.open(path) as image:
-                    found.append((self._pixels(image), path.relative_to(root).parts[0]))
-            except (OSError, ValueError, Image.DecompressionBombError) as error:
-                raise InputError(f"can't read the image {path}: {error}") from error
-        if not found:
-            raise InputError(f"{root} has no images, as in {root / 'cat' / '1.png'}.")
-        return found
-
-    def _hub(self) -> tuple[Labelled, Labelled]:
-        found: dict[str, Labelled] = {"test": []}
-        for name, split in hub_splits(str(self.hub), self.subset).items():
+    def _hub(self) -> tuple[Parts, dict[str, str]]:
+        parts: Parts = {}
+        left_out = {}
+        for name, split in hub_splits(str(self.hub), self.subset, with_validation=True).items():
             columns = [
                 key for key, kind in split.features.items() if type(kind).__name__ == "Image"
             ]
@@ -76,34 +68,18 @@ class Images(OwnData):
                 raise InputError(f"needs a column of images and the column {self.label!r}. {hint}")
             names = class_names(split.features[self.label])
             labels = [names.get(label) if names else label for label in split[self.label]]
-            found[name] = [
-                (self._pixels(row[columns[0]]), label)
-                for row, label in zip(split, labels, strict=True)
+            parts[name] = [
+                (Picture(f"{row} of {name}", partial(_cell, split, row, columns[0])), label)
+                for row, label in enumerate(labels)
                 if label is not None
             ]
-        return found["train"], found["test"]
-
-    def _pixels(self, image: Image.Image) -> Array:
-        image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I;16"):
-            # Pillow would clip these at 255, and turn the whole image white.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        elif image.mode in ("I", "F"):
-            raise ValueError("its 32-bit values have no known range; save it with 8 or 16 bits")
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        square = ImageOps.fit(
-            image.convert("RGB" if self.channels == 3 else "L"), (self.size, self.size)
-        )
-        return np.atleast_3d(np.asarray(square)).transpose(2, 0, 1)
+            if count := len(labels) - len(parts[name]):
+                left_out[f"{count:,} image(s) of {name}"] = "unlabelled"
+        if not parts["train"]:
+            raise InputError(f"no training image has a {self.label!r}.")
+        return parts, left_out
 
 
-def _image_files(root: Path) -> Iterator[Path]:
-    for path in sorted(root.iterdir()):
-        if path.name.startswith((".", "__MACOSX")):
-            continue
-        if path.is_dir():
-            yield from _image_files(path)
-        elif path.suffix.lower() in SUFFIXES:
-            yield path
+def _cell(split: Any, row: int, column: str) -> Image.Image:
+    image: Image.Image = split[row][column]
+    return image
