@@ -30,6 +30,8 @@ def private_lesson(
     seed, client, task = setup.scenario.seed, order.client, setup.task
     rng = stream(seed, "train", client, order.number)
     lesson = Lesson(weights, setup.population.rows_of(client), rng, optimizer)
+    settings = setup.train_of(client, order.entry is not None)
+    lesson.add_augmentation(settings, task, seed, client, order.number)
     lesson.feedback = order.feedback
     if order.state:
         lesson.local = order.state.get("local")
@@ -54,7 +56,12 @@ def private_lesson(
         (one, view(state=states.setdefault(one.kind, {}))) for one in attacks_of(setup, order)
     ]
 
+    augment = lesson.poison
+
     def poison(inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        # Augmentation comes first, so that a trigger is neither moved nor cropped away.
+        if augment:
+            inputs, labels = augment(inputs, labels)
         for attack, view in attacks:
             inputs, labels = attack.poison(inputs, labels, view)
         return inputs, labels
@@ -62,7 +69,7 @@ def private_lesson(
     def steer(trainee: Trainee) -> list[Steering]:
         return [attack.steer(trainee, view) for attack, view in attacks]
 
-    lesson.poison = poison if any(attack.overrides("poison") for attack, _ in attacks) else None
+    lesson.poison = poison if any(attack.overrides("poison") for attack, _ in attacks) else augment
     lesson.steer = steer if any(attack.overrides("steer") for attack, _ in attacks) else None
     for attack, own_view in attacks:
         if attack.overrides("craft"):

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from torch import Tensor
 
 from fedray.core.arrays import Array, State
-from fedray.tasks.task import Examples
+from fedray.core.streams import stream
+from fedray.tasks.task import Examples, Task
+from fedray.training.augmentation import augment
 from fedray.training.settings import Train
 from fedray.training.steering import Steer
 
@@ -40,6 +42,7 @@ class Lesson:
     rng: np.random.Generator
     optimizer: State | None = None
     poison: Poison | None = None
+    """Applied to each batch: the augmentation, and then any attack's poisoning."""
     steer: Steer | None = None
     """Only the one-by-one path can follow it."""
     crafted: tuple[Tensor, Tensor] | None = None
@@ -48,6 +51,13 @@ class Lesson:
     attack_states: State | None = None
     local: Array | None = None
     """The tensors that never leave the client. Training replaces them."""
+
+    def add_augmentation(self, settings: Train, task: Task, seed: int, *job: int | str) -> None:
+        """It has a stream of its own, so that it moves neither the batches nor the dropout."""
+        if settings.augment:
+            assert task.image_shape is not None and self.poison is None
+            rng = stream(seed, "augment", *job)
+            self.poison = partial(augment, settings.augment, task.image_shape, rng)
 
     def steps(self, course: Course) -> int:
         steps = course.settings.epochs * -(-len(self.rows) // course.batch_size)

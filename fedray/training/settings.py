@@ -1,9 +1,11 @@
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from fedray.core.errors import InputError
 from fedray.core.settings import BelowOne, Count, NonNegative, Positive, Settings
+from fedray.training.augmentation import Augmentation
+from fedray.training.decay import AnyDecay, NoDecay
 
 
 class Train(Settings):
@@ -12,13 +14,16 @@ class Train(Settings):
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: NonNegative | None = None
     """By default 0.05 for SGD and 0.001 for Adam."""
-    decay: Literal["none", "linear"] = "none"
-    """With `linear`, a job dispatched in round r of R uses lr x (1 - (r - 1) / R)."""
+    decay: AnyDecay = Field(default_factory=NoDecay)
+    """How `lr` falls over the rounds: `none`, `linear`, `cosine` or `step`."""
     momentum: BelowOne = 0.0
     """For SGD."""
     weight_decay: NonNegative = 0.0
     epochs: Count = 1
     batch_size: Count = 32
+    augment: list[Augmentation] = []
+    """For images. `crop` pads with black by an eighth of the side (4 of 32 pixels) and crops at
+    random; `flip` mirrors half of them left to right. A trigger is stamped afterwards."""
     max_steps: Count | None = None
     """A job ends after so many batches, even within an epoch."""
     max_grad_norm: Positive | None = None
@@ -44,9 +49,8 @@ class Train(Settings):
 
     def after(self, done: int, rounds: int) -> "Train":
         """With the rate that holds once `done` of `rounds` have ended."""
-        if self.decay == "none":
-            return self
-        return self.model_copy(update={"lr": self.rate * (1 - done / rounds)})
+        scale = self.decay.scale(done, rounds)
+        return self if scale == 1 else self.model_copy(update={"lr": self.rate * scale})
 
     @property
     def plain_sgd(self) -> bool:

@@ -26,7 +26,8 @@ class DeltaClients:
     ) -> list[Result]:
         def alike(order: Order) -> object:
             settings = self.setup.train_of(order.client, order.entry is not None)
-            return id(settings), settings.decay != "none" and order.version, self._alone(order)
+            scale = settings.decay.scale(order.version, self.setup.scenario.rounds)
+            return id(settings), scale, self._alone(order)
 
         def train(group: list[Order]) -> list[Result]:
             return self._train(versions, group, out if len(group) == len(orders) else None)

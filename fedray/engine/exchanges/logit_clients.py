@@ -94,6 +94,7 @@ class LogitClients:
         if epochs := self.exchange.pretrain_epochs:
             rng = stream(self.seed, "pretrain", client)
             lesson = Lesson(learner["weights"], self.setup.population.rows_of(client), rng)
+            lesson.add_augmentation(room.settings, self.task, self.seed, "pretrain", client)
             settings = room.settings.model_copy(update={"epochs": epochs})
             [learner], _ = room.teach([lesson], replace(self._private(room), settings=settings))
         return {"own": learner, "alone": learner}
