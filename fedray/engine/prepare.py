@@ -13,6 +13,7 @@ from fedray.engine.population import populate
 from fedray.engine.scenario import Scenario
 from fedray.engine.setup import Setup
 from fedray.tasks.task import Data, Task
+from fedray.training.augmentation import check_augmentation
 
 Loader = Callable[[Data, str | None], Task]
 
@@ -48,6 +49,9 @@ def _join(
     assert scenario.model is not None
     with under("model"):
         task = scenario.model.adapt(task)
+    for key, train in scenario.trains().items():
+        with under(*key):
+            check_augmentation(train.augment, task)
     if not len(task.splits[scenario.evaluate.split]):
         message = "there are no validation rows. Set data.validation_fraction."
         raise InputError(message, ("evaluate", "split"))

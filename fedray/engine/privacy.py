@@ -68,6 +68,9 @@ def _obstacle(setup: Setup, rounds: int) -> str | None:
         "the attackers' surrogate has seen everyone's rows": scenario.needs_surrogate(rounds),
         "omniscient attackers see honest updates before the noise": "omniscient" in informed,
         "colluders' rows shape more than one upload": bool(informed),
+        "attackers without a share train on other clients' rows": not all(
+            group.holds_share for group in scenario.attackers
+        ),
         "`per_round` forces attackers in, who are then not sampled": any(
             entry.per_round for _, entry in begun
         ),

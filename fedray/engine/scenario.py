@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedray.core.errors import InputError, under
+from fedray.core.errors import InputError, Key, under
 from fedray.core.settings import Count, FilePath, Name, Positive, Settings
 from fedray.engine.exchanges import AnyExchange, Deltas
 from fedray.engine.groups import AttackerGroup, Clients, Group
@@ -109,6 +109,16 @@ class Scenario(Settings):
         self._fill_pretraining(written)
         return self
 
+    def trains(self) -> dict[Key, Train]:
+        """The scenario's `train` and those of its groups, by their keys."""
+        trains: dict[Key, Train] = {("train",): self.train}
+        for key, groups in (
+            (("clients", "groups"), self.clients.groups),
+            (("attackers",), self.attackers),
+        ):
+            trains |= {(*key, i, "train"): one.train for i, one in enumerate(groups) if one.train}
+        return trains
+
     def needs_surrogate(self, within_rounds: int) -> bool:
         return any(
             attack.needs_surrogate and entry.rounds.first <= within_rounds
@@ -129,10 +139,10 @@ class Scenario(Settings):
             earlier.train = self._complete(earlier.inherited(written) | own)
 
     def _complete(self, written: dict[str, Any]) -> Train:
-        train = Train.model_construct(**written)
-        if train.optimizer != "sgd":
+        if written.get("optimizer", "sgd") != "sgd":
             # A group that changes the optimizer does not inherit SGD's momentum.
-            train.momentum = 0.0
+            written = written | {"momentum": 0.0}
+        train = Train.model_validate(written)
         train.lr = train.rate
         if train.prox_mu is None:
             train.prox_mu = FEDASYNC_PROX_MU if self.protocol.mixes_models else 0.0

@@ -53,13 +53,15 @@ def history(scenario: Scenario, rounds: int, defense_rounds: int | None = None) 
             for place, entry in enumerate(group.schedule)
             if entry.rounds.first <= rounds
         }
-        idle = {key: dumped[key] for key in ("clients", "joins")}
+        idle = {key: dumped[key] for key in ("clients", "joins", "holds_share")}
         groups.append(dumped | {"schedule": begun} if begun else idle)
     if not scenario.needs_surrogate(rounds):
         content["surrogate"] = None
     # Without a global model, metrics are over those who are no attackers, from the start.
     acting = any("schedule" in group or group["joins"] > 1 for group in groups)
-    unseen = scenario.exchange.shares_model and not acting
+    # Attackers that hold no share change how the rows are dealt, even while they are idle.
+    sharing = all(group.holds_share for group in scenario.attackers)
+    unseen = scenario.exchange.shares_model and sharing and not acting
     content["attackers"] = [] if unseen else groups
     return sha256(json.dumps(content).encode()).hexdigest()
 

@@ -57,13 +57,17 @@ def split_rows(
     rows = dict(zip([*fractions, "train"], parts, strict=True))
     if given_test_rows:
         rows["test"] = np.arange(first_test, len(labels))
-    for split in rows:
-        if unit == "rows" and (most := data.most_rows(split)):
-            order = _interleave_classes(
-                labels[rows[split]], stream(data.split_seed, "fewer", split)
-            )
-            rows[split] = np.sort(rows[split][order[:most]])
+    if unit == "rows":
+        return {split: limit_rows(data, split, own, labels) for split, own in rows.items()}
     return rows
+
+
+def limit_rows(data: Data, split: str, rows: Array, labels: Array) -> Array:
+    """As many of a split's rows as `max_train_rows` and its like allow, with their class shares."""
+    if not (most := data.most_rows(split)):
+        return rows
+    order = _interleave_classes(labels[rows], stream(data.split_seed, "fewer", split))
+    return np.sort(rows[order[:most]])
 
 
 def _interleave_classes(labels: Array, rng: np.random.Generator) -> Array:

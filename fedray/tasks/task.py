@@ -119,6 +119,10 @@ class Task:
                 f"{due} is due: one output for each class."
             )
 
+    def prepare_model(self, model: nn.Module) -> nn.Module:
+        """A newly built model with what the data adds to it, such as normalising its inputs."""
+        return model
+
     def for_clients(self) -> "Task":
         """Without the way to a pretrained model's files."""
         return self
@@ -221,7 +225,9 @@ class Model(Kind):
     def adapt(self, task: Task) -> Task:
         """The task in the form that this model reads."""
         if not task.input_shape:
-            raise InputError("text needs a language model: `hf`, or `lstm` for authored_text.")
+            raise InputError(
+                "text needs a language model: `hf`, `char_lstm`, or `lstm` for authored_text."
+            )
         return task
 
     def outline(self, task: Task) -> nn.Module:
@@ -238,7 +244,7 @@ class Model(Kind):
             model = self._materialised(task)
             step = partial(task.try_batch, training=True)
             mark_changing(model, partial(self._materialised, task), step)
-        return model
+        return task.prepare_model(model)
 
     def _materialised(self, task: Task) -> nn.Module:
         model = self.build(task)

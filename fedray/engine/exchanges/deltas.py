@@ -144,8 +144,10 @@ class DeltaServer:
         )
         size, start = self.layout.size, flatten(self.current_model()).numpy()
         trainer = OneByOne(self.model, task, "cpu")
+        lesson = Lesson(start, rows, rng)
+        lesson.add_augmentation(scenario.train, task, scenario.seed, "trusted", round_)
         with holding(self.model, trainer.first_local):
-            [trained] = trainer.train([Lesson(start, rows, rng)], course).weights
+            [trained] = trainer.train([lesson], course).weights
         return torch.from_numpy(trained[:size] - start[:size])
 
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:

@@ -83,7 +83,10 @@ class Logits(Exchange):
                 "the aggregate replaces the consensus, so there is no server optimizer to set.",
             ),
             ("train", "prox_mu"): (bool(scenario.train.prox_mu), "there is no global model."),
-            ("train", "decay"): (scenario.train.decay != "none", "is not offered with logits."),
+            ("train", "decay"): (
+                any(train.decay.kind != "none" for train in scenario.trains().values()),
+                "is not offered with logits.",
+            ),
             ("init",): (scenario.init is not None, "there is no global model to start from."),
             ("attackers",): (
                 not len(honest_clients(setup)),

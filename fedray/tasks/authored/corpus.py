@@ -19,7 +19,7 @@ from fedray.core.arrays import Array
 from fedray.core.errors import InputError
 from fedray.tasks.authored.reading import Archive
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 MESSAGES_AT_ONCE = 10_000
 # Reddit's marks. Kept, they would make one huge client of everyone who left.
 GONE = ("", "[deleted]", "[removed]")
@@ -45,6 +45,7 @@ class Corpus:
     names: list[str]
     sha256: str
     dropped: int
+    author_names: list[str]
 
     @property
     def authors(self) -> int:
@@ -98,7 +99,12 @@ def _write(archive: Archive, tokeniser: Tokeniser, folder: Path) -> None:
     (folder / "unsorted").unlink()
     with (folder / "tokens.npy").open("rb") as written:
         digest = file_digest(written, "sha256").hexdigest()
-    notes = {"names": tokeniser.names(), "sha256": digest, "dropped": dropped}
+    notes = {
+        "names": tokeniser.names(),
+        "sha256": digest,
+        "dropped": dropped,
+        "author_names": authors,
+    }
     (folder / "notes.json").write_text(json.dumps(notes))
 
 

@@ -61,11 +61,12 @@ class Untokenised(Task):
             given = int(corpus.starts[-1] > corpus.starts[-2])
             authors = split_rows(data, np.zeros(corpus.authors + given), given, unit="authors")
         spans = {split: self._windows(corpus, split, own) for split, own in authors.items()}
+        owners = np.searchsorted(corpus.starts, spans["train"][:, 0], side="right") - 1
         return NextTokenTask(
             splits={name: Examples(rows, np.empty((len(rows), 0))) for name, rows in spans.items()},
             classes=corpus.names,
             input_shape=(data.window,),
-            owners=np.searchsorted(corpus.starts, spans["train"][:, 0], side="right") - 1,
+            owners=np.array(corpus.author_names, dtype=object)[owners],
             description={
                 "authors": {split: len(own) for split, own in authors.items()},
                 "tokens": len(corpus.tokens),
