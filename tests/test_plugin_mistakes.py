@@ -53,6 +53,9 @@ class Misshapen(Attack):
         wrong = {"number": update.norm(), "row": update[None], "nothing": None}
         return wrong.get(self.how, update)
 
+    def poison(self, inputs, labels, view):
+        return {"labels": (inputs, labels[:1]), "half": inputs}.get(self.how, (inputs, labels))
+
     def delay(self, now, seconds):
         return torch.nan if self.how == "delay" else seconds
 
@@ -63,6 +66,8 @@ class Misshapen(Attack):
         ("number", r"returned a tensor of shape \[\], where a tensor of shape \[910\] is due"),
         ("row", r"returned a tensor of shape \[1, 910\]"),
         ("nothing", "returned None"),
+        ("labels", r"returned a tensor of shape \[1\], where a tensor of shape \[32\]"),
+        ("half", "returned a tensor .* where inputs and labels are due"),
         ("delay", "gave a delay of nan"),
     ],
 )

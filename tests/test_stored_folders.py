@@ -125,6 +125,7 @@ def test_data_outside_the_project_keeps_its_absolute_path(tmp_path):
     scenario.write_text(scenario.read_text().replace("data/t.csv", str(tmp_path / "t.csv")))
     stored = fedray.run(scenario, "project/out").scenario
     assert (stored["data"]["path"], stored["plugins"]) == (str(tmp_path / "t.csv"), ["../half.py"])
+    assert "ready to run" in fedray.check(stored)
 
 
 def test_resume_notices_rows_that_are_cut_elsewhere(monkeypatch):

@@ -176,7 +176,7 @@ class _Converter:
     def _scalar(self, value: Any) -> Any:
         if isinstance(value, str | os.PathLike | date):
             text = WrittenText(value)
-            text.folder = self.folder
+            text.folder = value.folder if isinstance(value, WrittenText) else self.folder
             return text
         if isinstance(value, bool | ScalarBoolean):
             return bool(value)

@@ -16,6 +16,18 @@ class WrittenText(str):
     folder: Path
 
 
+def written_in(folder: Path, value: Any) -> Any:
+    """Plain data whose paths out of `folder` lead to the same files wherever they are used."""
+    if isinstance(value, dict):
+        return {key: written_in(folder, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [written_in(folder, item) for item in value]
+    if isinstance(value, str) and value.startswith(os.pardir):
+        value = WrittenText(value)
+        value.folder = folder
+    return value
+
+
 class ProjectPath(str):
     """An absolute path that was written as a relative one, or lies in its scenario's folder."""
 

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array, State
+from fedray.core.errors import RunError
 from fedray.core.layout import named_tensors
+from fedray.core.shapes import checked_like, described
 from fedray.core.streams import stream
 from fedray.engine.jobs import Order
 from fedray.engine.setup import Setup
@@ -63,7 +65,7 @@ def private_lesson(
         if augment:
             inputs, labels = augment(inputs, labels)
         for attack, view in attacks:
-            inputs, labels = attack.poison(inputs, labels, view)
+            inputs, labels = _checked(attack, attack.poison(inputs, labels, view), inputs, labels)
         return inputs, labels
 
     def steer(trainee: Trainee) -> list[Steering]:
@@ -78,12 +80,21 @@ def private_lesson(
     return lesson
 
 
+def _checked(
+    attack: Attack, found: object, inputs: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor]:
+    who = f"the attack {attack.kind}"
+    if not isinstance(found, tuple | list) or len(found) != 2:
+        raise RunError(f"{who} returned {described(found)}, where inputs and labels are due.")
+    return checked_like(inputs, found[0], who), checked_like(labels, found[1], who)
+
+
 def _crafted_once(
     attack: Attack, inputs: Tensor, labels: Tensor, view: LocalView
 ) -> tuple[Tensor, Tensor]:
     state, settings = view.state, attack.model_dump_json()
     if state.get("crafted_with") != settings:
-        inputs, labels = attack.craft(inputs, labels, view)
+        inputs, labels = _checked(attack, attack.craft(inputs, labels, view), inputs, labels)
         state.update(crafted_with=settings, inputs=inputs.numpy(), labels=labels.numpy())
     return torch.tensor(state["inputs"]), torch.tensor(state["labels"])
 

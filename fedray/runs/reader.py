@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
+from fedray.core.paths import written_in
 from fedray.runs import files, journal, validity
 
 
@@ -47,8 +48,9 @@ class Run:
 
     @cached_property
     def scenario(self) -> dict[str, Any]:
-        """With every default filled in."""
-        return dict(YAML(typ="safe", pure=True).load(self.path / files.SCENARIO))
+        """With every default filled in. Its relative paths start from the run's folder."""
+        stored = YAML(typ="safe", pure=True).load(self.path / files.SCENARIO)
+        return dict(written_in(self.path, stored))
 
     @cached_property
     def data(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fedray.core.arrays import Array
 from fedray.core.buffers import BufferReset, batch_norms
 from fedray.core.layout import Layout, gather, local_tensors, scatter, trainable, travelling
+from fedray.core.shapes import checked_like
 from fedray.core.streams import torch_seeded
 from fedray.tasks.self_trained import SelfTrained
 from fedray.tasks.task import Task
@@ -113,7 +114,10 @@ class OneByOne:
             loss = steering.loss(loss, inputs, labels)
         gradients = list(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
         for steering in steerings:
-            gradients[: len(self.shared)] = steering.gradients(gradients[: len(self.shared)])
+            steered = steering.gradients(gradients[: len(self.shared)])
+            pairs = zip(self.shared, steered, strict=True)
+            who = type(steering).__name__
+            gradients[: len(self.shared)] = [checked_like(own, new, who) for own, new in pairs]
         if bound := course.settings.max_grad_norm:
             factor = (bound / (nn.utils.get_total_norm(gradients) + 1e-6)).clamp(max=1)
             gradients = [gradient * factor for gradient in gradients]

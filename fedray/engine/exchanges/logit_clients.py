@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from fedray.core.arrays import Array, State
+from fedray.core.buffers import BufferReset
 from fedray.core.layout import assign, flatten
 from fedray.core.streams import stream
 from fedray.engine.jobs import Order, Result, in_groups
@@ -36,6 +37,7 @@ class Classroom:
     trainer: Trainer
     model: nn.Module
     """For inference: the trainer has taken over its own."""
+    reset_buffers: BufferReset
 
     def teach(self, lessons: list[Lesson], course: Course) -> tuple[list[State], list[float]]:
         trained = self.trainer.train(lessons, course)
@@ -43,6 +45,7 @@ class Classroom:
         return [{"weights": row.copy(), "optimizer": kept} for row, kept in pairs], trained.losses
 
     def holding(self, learner: State) -> nn.Module:
+        self.reset_buffers()
         assign(self.model, torch.tensor(learner["weights"]))
         return self.model
 
@@ -147,5 +150,7 @@ class LogitClients:
             trainer = choose_path(taught, self.task, settings).trainer(
                 taught, self.task, self.device
             )
-            self.rooms[key] = Classroom(settings, trainer, asked.to(self.device))
+            self.rooms[key] = Classroom(
+                settings, trainer, asked.to(self.device), BufferReset(asked)
+            )
         return self.rooms[key]

@@ -59,6 +59,8 @@ def _final(run: Run) -> Part:
     )
     note = f"On {run.scenario['evaluate']['split']} rows"
     note += ", with the last finite model." if run.status == "diverged" else "."
+    if caveat := run.summary["caveat"]:
+        note += f" These figures don't test what the scenario says: {caveat}."
     return parts.table_part("final", "Result", table, note)
 
 
