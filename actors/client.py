@@ -9,12 +9,12 @@ import ray
 import torch
 
 from fedray.actors.landing import Address
-from fedray.actors.line import Handle, Line
-from fedray.actors.parcel import Parcel
+from fedray.actors.transport.local import Handle, Line
+from fedray.actors.transport.object_store import PluginRef
 from fedray.actors.process import describe_process, tune_process
 from fedray.core.arrays import Array
 from fedray.core.errors import RunError
-from fedray.engine.jobs import ClientSide, Order
+from fedray.core.jobs import ExchangeClient, Order
 
 
 class Call(NamedTuple):
@@ -58,12 +58,12 @@ class ClientActor:
 
     def _forget(self) -> None:
         self.run: str | None = None
-        self.side: ClientSide | None = None
+        self.side: ExchangeClient | None = None
         self.versions: dict[int, Array] = {}
         self.line: Line | None = None
         self.landing: dict[Address, Array] = {}
 
-    def load(self, builder: Parcel, node: str, handles: tuple[Handle, Handle] | None) -> bool:
+    def load(self, builder: PluginRef, node: str, handles: tuple[Handle, Handle] | None) -> bool:
         """Returns whether it is near enough to the server to open its files."""
         if self.given_gpu and self.device != "cuda":
             raise RunError(

@@ -8,11 +8,11 @@ from typing import Any
 
 import ray
 
-from fedray.actors import cluster
+from fedray.actors.cluster import connection
 from fedray.actors.failures import advice, reason
-from fedray.actors.parcel import Parcel
-from fedray.actors.resources import Lane
-from fedray.actors.team import BENCH, Shape, Team
+from fedray.actors.transport.object_store import PluginRef
+from fedray.actors.cluster.resources import Lane
+from fedray.actors.group import WARM_ACTORS, ActorShape, ActorGroup
 from fedray.core.errors import RunError
 from fedray.runs.checkpoint import Packed
 from fedray.runs.progress import Progress
@@ -29,19 +29,19 @@ def drive(
     pause_after: int | None,
 ) -> None:
     """Returns when the run ends or pauses. After an exception its folder can be resumed."""
-    team: Team | None = None
+    group: ActorGroup | None = None
     missing = 0
     try:
-        team, described = _ready_team(writer, lane)
+        group, described = _ready_group(writer, lane)
         writer.summary["actors"] = _placement(described[1:], writer.summary["actors"])
-        setup = Parcel.of(writer.setup, writer.setup.plugins)
-        _await(team.server.begin.remote(setup, team.clients, checkpoint), lane.stop)
-        coming = team.server.advance.remote(pause_after)
+        setup = PluginRef.of(writer.setup, writer.setup.plugins)
+        _await(group.server.begin.remote(setup, group.clients, checkpoint), lane.stop)
+        coming = group.server.advance.remote(pause_after)
         while not writer.complete and writer.summary["rounds"] != pause_after:
             # One call is always queued, so the server never waits for the disk.
-            current, coming = coming, team.server.advance.remote(pause_after)
+            current, coming = coming, group.server.advance.remote(pause_after)
             progress = _await(current, lane.stop)
-            missing = len(team.clients) - progress.telemetry.actors
+            missing = len(group.clients) - progress.telemetry.actors
             writer.record(progress)
             for watch in watchers:
                 watch(progress)
@@ -50,29 +50,29 @@ def drive(
         if not writer.complete:
             with suppress(OSError):
                 writer.close(*(("interrupted", None) if stopped else ("failed", reason(error))))
-        if team:
-            team.dismiss()
+        if group:
+            group.kill()
         if isinstance(error, ray.exceptions.RayError | OSError | RunError):
             raise RunError(f"{advice(error)}\nThe run in {writer.folder} can be resumed.") from None
         raise
     if missing:
-        team.dismiss()  # A lost actor may be waiting for a node that never comes.
+        group.kill()  # A lost actor may be waiting for a node that never comes.
     else:
-        BENCH.release(team)
+        WARM_ACTORS.release(group)
 
 
-def _ready_team(writer: RunWriter, lane: Lane) -> tuple[Team, list[dict[str, Any]]]:
+def _ready_group(writer: RunWriter, lane: Lane) -> tuple[ActorGroup, list[dict[str, Any]]]:
     resources = writer.setup.scenario.resources
     # Fewer, if a node has gone since the run was planned.
-    room = cluster.available().room(resources, grown=True) // lane.count
+    room = connection.available().room(resources, grown=True) // lane.count
     actors = max(1, min(lane.actors, room))
-    shape = Shape.of(resources, actors * lane.count)
+    shape = ActorShape.of(resources, actors * lane.count)
     for last_try in (False, True):
-        team = BENCH.hire(shape, actors)
+        group = WARM_ACTORS.acquire(shape, actors)
         try:
-            return team, team.describe(lane.stop)
+            return group, group.describe(lane.stop)
         except BaseException as error:
-            team.dismiss()
+            group.kill()
             # An idle actor may have died since its last run.
             if last_try or not isinstance(error, ray.exceptions.RayActorError):
                 raise

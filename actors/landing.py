@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedray.actors.line import Handle
+from fedray.actors.transport.local import Handle
 from fedray.core.arrays import Array
 
 

@@ -9,17 +9,17 @@ from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, Ray
 
 from fedray.actors.client import Call, Reply
 from fedray.actors.landing import Landing
-from fedray.actors.line import AVAILABLE, Line
-from fedray.actors.parcel import Parcel
+from fedray.actors.transport.local import AVAILABLE, Line
+from fedray.actors.transport.object_store import PluginRef
 from fedray.core.arrays import Array
-from fedray.engine.jobs import Order, Result
+from fedray.core.jobs import Order, Result
 
 INLINE_BYTES = 100_000
 LINE_BYTES = 2**20
 
 
 class Member:
-    def __init__(self, actor: Any, builder: Parcel) -> None:
+    def __init__(self, actor: Any, builder: PluginRef) -> None:
         self.actor, self.run = actor, builder.reference.hex()
         self.line: Line | None = None
         self.far_end: Line | None = None

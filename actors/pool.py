@@ -10,11 +10,11 @@ import ray
 
 from fedray.actors.landing import Landing
 from fedray.actors.member import Member
-from fedray.actors.parcel import Parcel
+from fedray.actors.transport.object_store import PluginRef
 from fedray.core.arrays import Array
 from fedray.core.errors import RunError
 from fedray.core.plugins import Plugin
-from fedray.engine.jobs import ClientBuilder, Order, Result
+from fedray.core.jobs import ClientBuilder, Order, Result
 
 MOST_ATTEMPTS = 4
 RETURN_SECONDS = 300
@@ -32,7 +32,7 @@ class Pool:
         self.landing: Landing | None = None
 
     def load(self, build: ClientBuilder, largest_message: int) -> None:
-        self.builder, self.largest_message = Parcel.of(build, self.plugins), largest_message
+        self.builder, self.largest_message = PluginRef.of(build, self.plugins), largest_message
         for member in [Member(actor, self.builder) for actor in self.actors]:
             self._admit(member)
 
@@ -40,7 +40,7 @@ class Pool:
         """Frees the actors for another run."""
         for member in self.present:
             member.close()
-        self.present, self.stored, self.landing, self.builder = [], {}, None, Parcel(None, ())
+        self.present, self.stored, self.landing, self.builder = [], {}, None, PluginRef(None, ())
 
     def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:
         self.stored = {number: ref for number, ref in self.stored.items() if number in versions}

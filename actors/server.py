@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from fedray.actors.parcel import Parcel
+from fedray.actors.transport.object_store import PluginRef
 from fedray.actors.pool import Pool
 from fedray.actors.process import describe_process, tune_process
-from fedray.actors.resources import Machine
+from fedray.actors.cluster.resources import Machine
 from fedray.core.blocks import use_helpers
 from fedray.engine.simulation import Simulation
 from fedray.runs.checkpoint import Packed, pack, unpack
@@ -26,11 +26,11 @@ class ParameterServer:
     def describe(self) -> dict[str, Any]:
         return describe_process()
 
-    def begin(self, parcel: Parcel, clients: Sequence[Any], checkpoint: Packed | None) -> None:
+    def begin(self, reference: PluginRef, clients: Sequence[Any], checkpoint: Packed | None) -> None:
         gc.collect()  # Two large models need not be alive at once.
-        setup = parcel.open()
+        setup = reference.open()
         use_helpers(min(len(clients), Machine.here().cores))
-        self.pool = Pool(clients, parcel.plugins, setup.outline.upload_size)
+        self.pool = Pool(clients, reference.plugins, setup.outline.upload_size)
         simulation = Simulation(setup, self.pool)
         if checkpoint is not None:
             simulation.restore(unpack(checkpoint))

@@ -9,7 +9,7 @@ from workloads import WORKLOADS
 
 from fedray import launch
 from fedray.core.arithmetic import pin_arithmetic
-from fedray.engine.jobs import Order
+from fedray.core.jobs import Order
 
 MODELS = {
     "MLP, 10 thousand weights": ("small", "{hidden: [128]}", 50),

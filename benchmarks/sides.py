@@ -15,7 +15,7 @@ from statistics import median
 import psutil
 
 import fedray
-from fedray.actors.cluster import LOOPBACK, QUIET
+from fedray.actors.cluster.connection import LOOPBACK, QUIET
 from fedray.runs.files import TELEMETRY, read_lines
 
 PEERS = Path(__file__).with_name("peers")

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from fedray import launch
-from fedray.actors import cluster
+from fedray.actors.cluster import connection
 from fedray.config.document import locating
 from fedray.config.reading import Source, as_document, read_document
 from fedray.core.errors import InputError, RunError
 from fedray.monitor.exporter import LOOPBACK, serving
 from fedray.monitor.plan import describe_plan
-from fedray.policies.standalone import Defended, Defense, defend_rows
+from fedray.policies.defenses.standalone import Defended, Defense, defend_rows
 from fedray.runs import files
 from fedray.runs.reader import Run
 from fedray.runs.writer import RunWriter
@@ -44,7 +44,7 @@ def run(
     Each of `changes` is `key=value`, as for `--set`. With no `address` it starts a private Ray.
     Ray and the actors stay up for the next call, and end with the process.
     """
-    cluster.join(address)
+    connection.join(address)
     setup = launch.set_up_source(scenario, changes)
     with (
         serving(metrics_port, metrics_host) as exporter,
@@ -71,7 +71,7 @@ def sweep(
 
     With `share`, rounds that several cells have in common are computed once.
     """
-    cluster.join(address)
+    connection.join(address)
     document, label = read_document(study, changes)
     cells = plan.plan_study(document, label, changes)
     name = str(document.get("name", "study"))
@@ -92,21 +92,21 @@ def search(
     progress: bool = False,
 ) -> Search:
     """Search as the scenario's `search` says, and measure the winner anew."""
-    from fedray.studies.search import campaign
+    from fedray.studies.search import runner
 
-    cluster.join(address)
+    connection.join(address)
     document, label = read_document(study, changes)
-    problems, name = campaign.pose(document, label, changes), str(document.get("name", "search"))
+    problems, name = runner.pose(document, label, changes), str(document.get("name", "search"))
     with serving(metrics_port, metrics_host) as exporter, _claimed(out, name) as folder:
-        campaign.store(folder, name, document, problems)
-        campaign.Campaign(folder, exporter, progress).run(name, problems)
+        runner.store(folder, name, document, problems)
+        runner.SearchRunner(folder, exporter, progress).run(name, problems)
     return Search(folder)
 
 
 @contextmanager
 def _claimed(out: Folder | None, name: str) -> Iterator[Path]:
     folder = launch.new_folder(name) if out is None else Path(out).expanduser()
-    if cluster.in_ray_job() and "runtime_resources" in folder.absolute().parts:
+    if connection.in_ray_job() and "runtime_resources" in folder.absolute().parts:
         raise InputError("Ray deletes a job's working directory. Give --out an absolute path.")
     files.check_unused(folder)
     with _working_in(folder):
@@ -135,14 +135,14 @@ def resume(
     path = Path(folder).expanduser()
     if not _still_searching(path) and isinstance(stored := load(path), Run) and stored.complete:
         return stored
-    cluster.join(address)
+    connection.join(address)
     with serving(metrics_port, metrics_host) as exporter, _working_in(path):
         if _still_searching(path):
-            from fedray.studies.search import campaign
+            from fedray.studies.search import runner
 
             begun = files.read_versioned(path / files.SEARCH)
-            problems = campaign.restore(path, begun)
-            campaign.Campaign(path, exporter, progress).run(begun["name"], problems)
+            problems = runner.restore(path, begun)
+            runner.SearchRunner(path, exporter, progress).run(begun["name"], problems)
         elif isinstance(stored := load(path), Study):
             if stored.stored["format"] < files.FORMAT and not stored.complete:
                 print("warning: an earlier release ran the finished cells.", file=sys.stderr)
@@ -195,7 +195,7 @@ def export(folder: Folder) -> Path:
 
 def train_detector(shadows: Folder, out: Folder) -> str:
     """Fit k-FedShield's detector to the loss curves of a run or a study, and say to how many."""
-    from fedray.studies import shadow
+    from fedray.papers.k_fedshield import shadow
 
     stored = load(shadows)
     runs = stored.runs if isinstance(stored, Study) else [stored]
@@ -207,12 +207,12 @@ def train_detector(shadows: Folder, out: Folder) -> str:
 
 def check(scenario: Source, *, changes: Sequence[str] = (), address: str | None = None) -> str:
     """Validate a scenario or a study against its data and the machines, and describe the plan."""
-    cluster.join(address)
+    connection.join(address)
     document, label = read_document(scenario, changes)
     if document.get("search") is not None:
-        from fedray.studies.search import campaign
+        from fedray.studies.search import runner
 
-        problems = campaign.pose(document, label, changes)
+        problems = runner.pose(document, label, changes)
         return f"{campaign.describe(problems)}\n\n{describe_plan(problems[-1].base)}"
     if document.get("sweep") is None:
         return describe_plan(launch.set_up(document, label))

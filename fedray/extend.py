@@ -3,10 +3,10 @@
 from fedray.core import geometry
 from fedray.core.errors import InputError
 from fedray.core.updates import Updates
-from fedray.policies.attack import Attack, InformedAttack, LocalView, UploadView
-from fedray.policies.stage import Context, Stage
+from fedray.policies.attacks.base import Attack, InformedAttack, LocalView, UploadView
+from fedray.policies.defenses.base import Context, Stage
 from fedray.tasks.arrays import task_from_arrays
-from fedray.tasks.self_trained import SelfTrained
+from fedray.models.self_trained import SelfTrained
 from fedray.tasks.task import Data, Model, Task
 from fedray.training.steering import Steering, Trainee
 

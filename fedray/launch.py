@@ -9,20 +9,20 @@ from pathlib import Path
 
 import psutil
 
-from fedray.actors import cluster
-from fedray.actors.resources import Lane, fit
+from fedray.actors.cluster import connection
+from fedray.actors.cluster.resources import Lane, fit
 from fedray.config.document import Block, locating
 from fedray.config.reading import Source, read_document
 from fedray.config.validation import validate
 from fedray.core.errors import InputError, under
 from fedray.engine.memory import memory_needed
 from fedray.engine.prepare import Loader, load_task, prepare
-from fedray.engine.scenario import Resources
-from fedray.engine.setup import Setup
+from fedray.config.scenario import Resources
+from fedray.config.setup import Setup
 from fedray.monitor.display import display
 from fedray.monitor.exporter import Exporter
 from fedray.runs.earlier import check_earlier, encoding_like
-from fedray.runs.preludes import after_preludes, prelude_folder
+from fedray.runs.pretraining import with_pretrained, pretraining_folder
 from fedray.runs.reader import Run, has_ended, stored_model
 from fedray.runs.writer import RunWriter
 
@@ -41,8 +41,8 @@ def set_up(document: Block, label: str, load: Loader = load_task, side_by_side: 
         if source:
             with under("init"):
                 check_earlier(source, setup, load)
-        fit(scenario.resources, cluster.available(), scenario.protocol.at_once * side_by_side)
-        for earlier in (prelude.scenario for prelude in setup.preludes.values()):
+        fit(scenario.resources, connection.available(), scenario.protocol.at_once * side_by_side)
+        for earlier in (earlier.scenario for earlier in setup.pretraining.values()):
             actors = min(scenario.resources.actors or 1, earlier.protocol.at_once)
             earlier.resources = scenario.resources.model_copy(update={"actors": actors})
         needed, there = memory_needed(setup, actors=1), psutil.virtual_memory().total
@@ -63,7 +63,7 @@ def set_up_again(stored: Block, label: str, load: Loader = load_task) -> Setup:
     """The number of actors does not touch the result, so a smaller machine uses fewer."""
     with locating(stored, label):
         resources = Resources.model_validate(stored.get("resources", {}))
-    if resources.actors and resources.actors > cluster.available().room(resources, grown=True):
+    if resources.actors and resources.actors > connection.available().room(resources, grown=True):
         stored["resources"]["actors"] = None
     return set_up(stored, label, load)
 
@@ -80,16 +80,16 @@ def new_folder(name: str) -> Path:
 
 def execute(writer: RunWriter, exporter: Exporter | None, show: bool) -> None:
     """Play a run to its end, after the runs that come before it."""
-    for prelude in writer.setup.preludes.values():
-        folder = prelude_folder(writer.folder, prelude)
+    for earlier in writer.setup.pretraining.values():
+        folder = pretraining_folder(writer.folder, earlier)
         if not has_ended(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            earlier = RunWriter(folder, prelude)
+            earlier = RunWriter(folder, earlier)
             earlier.create()
             if show:
-                print(f"first the {prelude.scenario.name}", file=sys.stderr)
+                print(f"first the {earlier.scenario.name}", file=sys.stderr)
             play(earlier, exporter, f"{writer.setup.scenario.name}/{folder.name}", show)
-    writer.setup = after_preludes(writer.setup, writer.folder)
+    writer.setup = with_pretrained(writer.setup, writer.folder)
     play(writer, exporter, writer.setup.scenario.name, show)
 
 
@@ -109,7 +109,7 @@ def play(
         watchers = [stack.enter_context(exporter.watching(label, writer))] if exporter else []
         if show:
             watchers.append(stack.enter_context(display(writer.setup.scenario.rounds, done)))
-        cluster.ensure_running()
+        connection.ensure_running()
         # Ray may be imported only now, with its safe settings in place.
         from fedray.actors.driver import drive
 

@@ -11,7 +11,7 @@ from fedray.core.updates import Updates
 LARGE_BYTES = 2**26
 
 
-class Passage:
+class ChainState:
     """A filter's survivors are copied out only when a later stage asks for them."""
 
     def __init__(self, updates: Updates) -> None:

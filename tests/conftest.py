@@ -24,7 +24,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _own_token_cache(tmp_path_factory, monkeypatch):
     cache = tmp_path_factory.getbasetemp() / "cache"
-    monkeypatch.setattr("fedray.tasks.authored.corpus.user_cache_path", lambda _: cache)
+    monkeypatch.setattr("fedray.tasks.next_token.corpus.user_cache_path", lambda _: cache)
 
 
 @pytest.fixture(scope="session")

@@ -97,8 +97,8 @@ def simulate(scenario, *changes, actors=1, restart_every=None):
 
 
 def play(setup, actors=1, restart_every=None):
-    earlier = {slot: play(one).simulation.server.result() for slot, one in setup.preludes.items()}
-    setup = replace(setup, preludes={}, **earlier)
+    earlier = {slot: play(one).simulation.server.result() for slot, one in setup.pretraining.items()}
+    setup = replace(setup, pretraining={}, **earlier)
     simulation = Simulation(setup, LocalWorkers(actors))
     rounds, updates, versions = [], [], [simulation.server.version]
     while not simulation.over:

@@ -13,8 +13,8 @@ from tiny_transformers import FAMILIES, SIZE, save_tokenizer, text_scenario
 
 import fedray
 from fedray.core.layout import Layout
-from fedray.engine.exchanges import Offsite
-from fedray.engine.exchanges.lora import adapted_layers
+from fedray.exchanges import Offsite
+from fedray.exchanges.lora import adapted_layers
 
 
 def exported(outcome):

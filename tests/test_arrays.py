@@ -6,7 +6,7 @@ import torch
 
 from fedray import InputError
 from fedray.extend import Data, task_from_arrays
-from fedray.tasks.images.networks import Cnn
+from fedray.models.convolutional import Cnn
 from fedray.tasks.images.triggers import Patch
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 3, 8, 10), dtype=np.uint8)

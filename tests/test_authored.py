@@ -14,9 +14,9 @@ from tiny_transformers import WORDS
 
 import fedray
 from fedray.core.layout import Layout
-from fedray.tasks.authored import corpus
-from fedray.tasks.authored.lstm import TiedLstm
-from fedray.tasks.authored.task import UNSCORED
+from fedray.tasks.next_token import corpus
+from fedray.models.lstm import TiedLstm
+from fedray.tasks.next_token.task import UNSCORED
 
 END = "<end of message>"
 

@@ -11,7 +11,7 @@ from torch import nn
 import fedray
 from fedray.core.layout import Layout
 from fedray.extend import Attack, Model
-from fedray.policies.buffer_rule import robust_buffers
+from fedray.policies.defenses.buffers import robust_buffers
 
 BRIGHT = '''
 from fedray.extend import Attack
@@ -78,9 +78,9 @@ def test_a_huge_learning_rate_gets_past_no_clip_and_median(norm):
 )
 def test_only_accepted_clients_count(defense, setting, combine):
     # The attackers are the majority, which a filter that judges single updates can withstand.
-    gang = attackers("label_flip", {"count": 4}, {"train": {"lr": 5}}, per_round=4)
+    attacker_group = attackers("label_flip", {"count": 4}, {"train": {"lr": 5}}, per_round=4)
     server = {"optimizer": "adam", "weights": "equal", "buffers": setting}
-    scenario = normed(rounds=1, protocol={"per_round": 7}, server=server, attackers=gang)
+    scenario = normed(rounds=1, protocol={"per_round": 7}, server=server, attackers=attacker_group)
     outcome = simulate(scenario | {"defense": defense})
     kept = np.array(outcome.uploads(1))[outcome.updates.rejected_by.isna(), -STATISTICS:]
     assert len(kept) == (3 if defense else 7)

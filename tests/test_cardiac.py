@@ -12,9 +12,9 @@ from support import attackers, set_up, shared, simulate, tiny
 
 import fedray
 from fedray.core.layout import Layout
-from fedray.tasks.cardiac.layouts import acdc_patients, mnms_patients
-from fedray.tasks.cardiac.task import SegmentationTask, Volume
-from fedray.tasks.images.adversarial import carlini_wagner, climb
+from fedray.tasks.segmentation.layouts import acdc_patients, mnms_patients
+from fedray.tasks.segmentation.task import SegmentationTask, Volume
+from fedray.policies.attacks.perturbations import carlini_wagner, gradient_ascent
 from fedray.tasks.task import Examples
 
 
@@ -138,7 +138,7 @@ def test_what_cannot_work_on_scans_is_refused(hearts, change, says):
 
 def test_steps_and_margins_by_hand():
     images, slopes = torch.tensor([[0.5, 0.98, 0.5]]), torch.tensor([2.0, 3.0, -1.0])
-    stepped = climb(lambda x: x @ slopes, images, images, epsilon=0.1, step=0.04, steps=4)
+    stepped = gradient_ascent(lambda x: x @ slopes, images, images, epsilon=0.1, step=0.04, steps=4)
     torch.testing.assert_close(stepped, torch.tensor([[0.6, 1.0, 0.4]]))
     # (x - 0.5)^2 + 0.2 x max(x - 0.1, 0) is least at 0.4.
     found = carlini_wagner(
@@ -150,21 +150,21 @@ def test_steps_and_margins_by_hand():
 @pytest.mark.parametrize("kind", ["fgsm", "pgd", "cw"])
 def test_poisoned_images_stay_in_bounds_and_fool_the_surrogate(hearts, kind):
     attack = {"kind": kind, "labels": "predicted"} | ({"epsilon": 0.15} if kind != "cw" else {})
-    gang = attackers(attack, {"ids": [1]})
+    attacker_group = attackers(attack, {"ids": [1]})
     simulation = simulate(
-        cardiac_scenario(hearts, attackers=gang, surrogate={"rounds": 4})
+        cardiac_scenario(hearts, attackers=attacker_group, surrogate={"rounds": 4})
     ).simulation
     train, rows = simulation.setup.task.splits["train"], simulation.setup.population.rows_of(1)
-    poisoned = simulation.fleet.states[1]["attacks"][kind]
+    poisoned = simulation.scheduler.states[1]["attacks"][kind]
     change = np.abs(poisoned["inputs"] - train.inputs[rows]).max()
     assert poisoned["inputs"].min() >= 0 and poisoned["inputs"].max() <= 1
     assert change > 0 if kind == "cw" else change == pytest.approx(0.15, abs=1e-6)
 
     clean = attackers({"kind": "fgsm", "epsilon": 0, "labels": "predicted"}, {"ids": [1]})
-    fleet = simulate(
+    scheduler = simulate(
         cardiac_scenario(hearts, attackers=clean, surrogate={"rounds": 4})
-    ).simulation.fleet
-    before = fleet.states[1]["attacks"]["fgsm"]["labels"] != train.labels[rows]
+    ).simulation.scheduler
+    before = scheduler.states[1]["attacks"]["fgsm"]["labels"] != train.labels[rows]
     assert (poisoned["labels"] != train.labels[rows]).mean() > before.mean() + 0.02
 
 
@@ -175,7 +175,7 @@ def test_poison_with_no_strength_and_true_labels_is_the_clean_run():
 
 
 def test_a_poisoned_cell_forks_from_its_clean_twin():
-    gang = attackers({"kind": "fgsm", "labels": "predicted"}, {"count": 6}, rounds="3-")
-    study = fedray.sweep(tiny(sweep={"attackers": {"none": [], "fgsm": gang}}))
+    attacker_group = attackers({"kind": "fgsm", "labels": "predicted"}, {"count": 6}, rounds="3-")
+    study = fedray.sweep(tiny(sweep={"attackers": {"none": [], "fgsm": attacker_group}}))
     assert study.cells[1]["twin"] == 0 and study.runs[1].summary["shared_rounds"] == 2
-    assert study.runs[1].final == simulate(tiny(attackers=gang)).final
+    assert study.runs[1].final == simulate(tiny(attackers=attacker_group)).final

@@ -12,10 +12,10 @@ from support import FEDRAY, ROOT, command, set_up, tiny, wait_for
 from tiny_transformers import text_scenario
 
 import fedray
-from fedray.actors import cluster
-from fedray.actors.resources import Capacity, Machine, fit
-from fedray.engine.jobs import Order
-from fedray.engine.scenario import Resources
+from fedray.actors.cluster import connection
+from fedray.actors.cluster.resources import Capacity, Machine, fit
+from fedray.core.jobs import Order
+from fedray.config.scenario import Resources
 
 GATE = """
 import os, time
@@ -35,7 +35,7 @@ class Gate(Stage):
 
 def test_a_run_is_spread_over_two_nodes_and_outlives_one(tmp_path):
     clean = {key: value for key, value in os.environ.items() if not key.startswith(("RAY", "CUDA"))}
-    environment = clean | cluster.QUIET | cluster.LOOPBACK
+    environment = clean | connection.QUIET | connection.LOOPBACK
     environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     Path("gate.py").write_text(GATE)
     # Uploads of over 4 MB, which lie in the store of the node that made them.
@@ -81,7 +81,7 @@ def test_a_run_is_spread_over_two_nodes_and_outlives_one(tmp_path):
 
 @pytest.mark.parametrize("address", ["ray://head:10001", "head", "127.0.0.1:{port}"])
 def test_an_address_without_a_cluster_is_refused_at_once(address, monkeypatch):
-    monkeypatch.setattr(cluster, "running", lambda: False)
+    monkeypatch.setattr(connection, "running", lambda: False)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(fedray.InputError, match=r"no (address of a head|Ray cluster answers)"):
@@ -89,15 +89,15 @@ def test_an_address_without_a_cluster_is_refused_at_once(address, monkeypatch):
 
 
 def test_a_run_says_what_it_waits_for(monkeypatch, capsys):
-    cluster.ensure_running()
-    from fedray.actors import team
+    connection.ensure_running()
+    from fedray.actors import group
 
-    monkeypatch.setattr(team, "NOTICE_SECONDS", 0.4)
-    monkeypatch.setattr(team, "START_SECONDS", 1.2)
-    hopeless = team.Bench().hire(team.Shape(threads=999, gpu_share=0, gpu_reserved=0), 1)
+    monkeypatch.setattr(group, "NOTICE_SECONDS", 0.4)
+    monkeypatch.setattr(group, "START_SECONDS", 1.2)
+    hopeless = group.WarmActors().acquire(group.ActorShape(threads=999, gpu_share=0, gpu_reserved=0), 1)
     with pytest.raises(fedray.RunError, match=r"in vain for \d actor\(s\) with 999 core"):
         hopeless.describe()
-    hopeless.dismiss()
+    hopeless.kill()
     assert "waiting for Ray to start" in capsys.readouterr().err
 
 

@@ -3,9 +3,9 @@ from support import attackers, simulate, tiny
 from tiny_transformers import text_scenario
 
 import fedray
-from fedray.engine.exchanges.base import EXCHANGES
+from fedray.exchanges.base import EXCHANGES
 from fedray.engine.protocols import PROTOCOLS
-from fedray.policies.stage import DEFENSES
+from fedray.policies.defenses.base import DEFENSES
 
 SIZES = {
     "sync": {"per_round": 7},

@@ -12,9 +12,9 @@ from support import double
 import fedray
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
-from fedray.engine.server_optimizer import Server
-from fedray.policies.chain import Chain, Intake
-from fedray.policies.stage import DEFENSES, Context, ServerView
+from fedray.config.server import ServerSettings
+from fedray.policies.defenses.chain import Chain, ChainInputs
+from fedray.policies.defenses.base import DEFENSES, Context, ServerView
 
 
 @both_sources
@@ -44,7 +44,7 @@ def test_reference_vectors(method, vectors):
 def test_reference_server_optimizers(optimizer, vectors):
     for case, inputs in vectors(f"fed{optimizer}"):
         given = {key: value for key, value in case["params"].items() if key not in ("eta", "v0")}
-        server = Server(optimizer=optimizer, lr=case["params"]["eta"], **given)
+        server = ServerSettings(optimizer=optimizer, lr=case["params"]["eta"], **given)
         model, state = double(inputs["initial"]), {}
         for rows, expected in zip(inputs["rounds"], case["expected"]["vectors"], strict=True):
             mean = np.average(rows, axis=0, weights=inputs["num_examples"])
@@ -69,10 +69,10 @@ def over_rounds(stage, rounds, layout=None):
     chain, server = Chain([DEFENSES.parse(stage)]), ServerView(0, 1, layout)
     found, state = [], {}
     for rows in map(double, rounds):
-        intake = Intake(rows.isfinite().all(dim=1))
-        verdict = chain.apply(Updates.fresh(rows), intake, server, state)
-        found.append(verdict.aggregate)
-        state = verdict.state
+        inputs = ChainInputs(rows.isfinite().all(dim=1))
+        result = chain.apply(Updates.fresh(rows), inputs, server, state)
+        found.append(result.aggregate)
+        state = result.state
     return found
 
 

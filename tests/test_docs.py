@@ -10,7 +10,7 @@ from support import ROOT, command, shared, simulate
 
 import fedray
 from fedray.config.reading import bundled, read_document
-from fedray.policies.loss_detector import Detector
+from fedray.papers.k_fedshield.detector import Detector
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

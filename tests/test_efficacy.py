@@ -31,8 +31,8 @@ def _outcome(text):
 
 def played(attack=None, *defense, count=4, entry=None, train=None, **changes):
     group = {"knowledge": "omniscient", "train": train}
-    gang = attackers(attack, {"count": count}, group, **(entry or {})) if attack else []
-    return _outcome(json.dumps(BASE | {"attackers": gang, "defense": defense} | changes))
+    attacker_group = attackers(attack, {"count": count}, group, **(entry or {})) if attack else []
+    return _outcome(json.dumps(BASE | {"attackers": attacker_group, "defense": defense} | changes))
 
 
 def accuracy(*arguments, **changes):
@@ -77,8 +77,8 @@ def test_informed_attacks_get_past_the_rules_that_they_target(attack, rule):
 
 
 def test_fang_breaks_krum_with_the_colluders_updates_alone():
-    gang = attackers({"kind": "fang", "against": "krum"}, {"count": 6})
-    outcome = played(None, {"kind": "krum", "f": 6}, attackers=gang)
+    attacker_group = attackers({"kind": "fang", "against": "krum"}, {"count": 6})
+    outcome = played(None, {"kind": "krum", "f": 6}, attackers=attacker_group)
     picked = outcome.updates[outcome.updates.accepted]
     assert picked.attack.notna().mean() > 0.5 and outcome.final["accuracy"] < 0.3
 

@@ -42,9 +42,9 @@ class Faulty(Attack):
 def test_a_failing_job_ends_the_run_with_its_cause(tmp_path, how, says, tries):
     Path("faulty.py").write_text(FAULTY)
     attack = {"kind": "faulty", "how": how, "tally": str(tmp_path / "tally")}
-    gang = attackers(attack, {"count": 1}, rounds=2, per_round=1)
+    attacker_group = attackers(attack, {"count": 1}, rounds=2, per_round=1)
     with pytest.raises(fedray.RunError, match=says):
-        fedray.run(tiny(plugins=["faulty.py"], attackers=gang), "out")
+        fedray.run(tiny(plugins=["faulty.py"], attackers=attacker_group), "out")
     assert fedray.load("out").status == "failed" and Path("tally").read_text() == "x" * tries
 
 

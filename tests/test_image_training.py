@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 from support import attackers, set_up, simulate, tiny
 
 import fedray
-from fedray.engine.jobs import Order
-from fedray.engine.local_attacks import private_lesson
+from fedray.core.jobs import Order
+from fedray.exchanges.local_training import local_job
 from fedray.training.augmentation import augment
 from fedray.training.settings import Train
 
@@ -116,8 +116,8 @@ def test_augmented_runs_agree_across_actors_restarts_and_paths():
 def test_the_trigger_is_stamped_after_augmentation():
     planted = attackers({"kind": "backdoor", "share": 1}, {"ids": [0]})
     setup = set_up(tiny(train=BOTH, backdoor={"kind": "patch", "size": 2}, attackers=planted))
-    lesson = private_lesson(setup, Order(0, 0, 0, 0, None), np.zeros(1), None, "cpu")
-    images = lesson.poison(torch.full((50, 64), 0.5), torch.zeros(50))[0].view(50, 8, 8)
+    job = local_job(setup, Order(0, 0, 0, 0, None), np.zeros(1), None, "cpu")
+    images = job.poison(torch.full((50, 64), 0.5), torch.zeros(50))[0].view(50, 8, 8)
     assert (images[:, :2, :2] == 1).all() and (images == 1).sum() == 50 * 4 and (images == 0).any()
 
 

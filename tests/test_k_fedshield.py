@@ -11,10 +11,10 @@ from support import attackers, command, set_up, simulate, tiny
 import fedray
 from fedray.core.layout import Layout, local_tensors
 from fedray.core.updates import Updates
-from fedray.policies.chain import Chain, Intake
-from fedray.policies.loss_detector import Detector, outliers
-from fedray.policies.stage import DEFENSES, ServerView
-from fedray.tasks.cardiac.dps import EncoderBlock, from_kspace, independence_loss, to_kspace
+from fedray.policies.defenses.chain import Chain, ChainInputs
+from fedray.papers.k_fedshield.detector import Detector, outliers
+from fedray.policies.defenses.base import DEFENSES, ServerView
+from fedray.papers.k_fedshield.model import EncoderBlock, from_kspace, independence_loss, to_kspace
 
 DPS = {"kind": "dps"}
 LEVEL = {"kind": "k_fedshield", "features": ["level"], "aggregation": "mean"}
@@ -26,7 +26,7 @@ def apply(chain, rows, reports):
     updates = Updates.fresh(torch.tensor(rows))
     updates = Updates(**{**vars(updates), "reports": tuple(reports)})
     view = ServerView(0, 1, Layout({"w": (len(rows[0]),)}))
-    return chain.apply(updates, Intake(torch.ones(len(rows), dtype=torch.bool)), view)
+    return chain.apply(updates, ChainInputs(torch.ones(len(rows), dtype=torch.bool)), view)
 
 
 def test_kspace_is_numpys_transform_and_comes_back():
@@ -109,16 +109,16 @@ def test_curves_have_a_loss_for_each_step(path):
 
 def test_forged_losses_are_the_honest_ones_and_blind_the_detector():
     def detection(attack):
-        gang = attackers(attack, {"count": 2}, rounds="8-")
+        attacker_group = attackers(attack, {"count": 2}, rounds="8-")
         run = tiny(rounds=10, protocol={"per_round": 12}, train={"lr": 0.3}, defense=[LEVEL])
-        outcome = simulate(run | {"attackers": gang})
+        outcome = simulate(run | {"attackers": attacker_group})
         return outcome.simulation.detection.rates()["recall"], outcome.updates.query("round == 8")
 
-    (caught, _), (fooled, forged) = (
+    (true_positives, _), (fooled, forged) = (
         detection("label_flip"),
         detection(["label_flip", "forged_losses"]),
     )
-    assert caught == 1 and fooled < 0.2
+    assert true_positives == 1 and fooled < 0.2
     assert (
         forged.loss_curve.tolist()
         == detection("rush")[1].set_index("client").loss_curve[forged.client].tolist()
@@ -127,14 +127,14 @@ def test_forged_losses_are_the_honest_ones_and_blind_the_detector():
 
 def test_the_purifier_stays_on_its_client_and_acts_once_flagged(hearts):
     def run(purify):
-        gang = attackers("label_flip", {"ids": [2]})
+        attacker_group = attackers("label_flip", {"ids": [2]})
         model = DPS | {"purify": purify}
-        return simulate(cardiac_scenario(hearts, model, rounds=5, attackers=gang, defense=[LEVEL]))
+        return simulate(cardiac_scenario(hearts, model, rounds=5, attackers=attacker_group, defense=[LEVEL]))
 
     outcome, plain = run(2), run(0)
     simulation = outcome.simulation
     assert not any("purifier" in name for name in simulation.server.layout.shapes)
-    own = [state["local"] for state in simulation.fleet.states.values()]
+    own = [state["local"] for state in simulation.scheduler.states.values()]
     assert len(own[0]) == sum(map(torch.numel, local_tensors(simulation.server.model)))
     assert len({local.tobytes() for local in own}) == 4
     first = outcome.updates.dropna(subset="rejected_by").iloc[0]
@@ -152,7 +152,7 @@ def test_feedback_repeats_on_any_number_of_actors_and_across_checkpoints(hearts,
     )
     run |= {"protocol": {"kind": "fedbuff", "buffer": 4}, "surrogate": {"rounds": 1}}
     outcome = simulate(run)
-    assert outcome.simulation.fleet.delivered
+    assert outcome.simulation.scheduler.delivered
     again = simulate(run, actors=2, restart_every=1)
     assert outcome.bits == again.bits and outcome.final == again.final
 
@@ -182,8 +182,8 @@ def test_the_vae_stand_in_drops_updates_unlike_the_servers():
 
 
 def test_the_report_shows_clean_poisoned_and_purified_slices(hearts):
-    gang = attackers("fgsm", {"count": 1})
-    run = fedray.run(cardiac_scenario(hearts, DPS, attackers=gang, defense=["k_fedshield"]), "out")
+    attacker_group = attackers("fgsm", {"count": 1})
+    run = fedray.run(cardiac_scenario(hearts, DPS, attackers=attacker_group, defense=["k_fedshield"]), "out")
     fedray.report("out")
     drawn = (run.path / "report/slices.svg").read_text()
     assert all(f">{name}<" in drawn for name in ("held out", "clean", "poisoned", "purified"))

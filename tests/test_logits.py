@@ -4,7 +4,7 @@ import torch
 from support import attackers, set_up, shared, simulate, tiny
 
 import fedray
-from fedray.engine.exchanges import Logits
+from fedray.exchanges import Logits
 
 GROUPS = [
     {"clients": {"ids": [1]}, "model": {"hidden": []}},

@@ -13,7 +13,7 @@ from support import attackers, double, simulate, tiny
 
 import fedray
 from fedray.core.updates import Updates
-from fedray.policies.attack import ATTACKS, UploadView
+from fedray.policies.attacks.base import ATTACKS, UploadView
 from fedray.policies.defenses.neighbourhoods import Nnm, OneCenter, OneMean
 
 VIEW = UploadView(np.random.default_rng(0), updates=10, attackers=2, leverage=0.1, omniscient=True)
@@ -189,9 +189,9 @@ def test_alie_takes_the_quantile_only_on_request():
 
 
 def test_default_alie_sends_one_and_a_half_deviations_in_a_small_round():
-    gang = attackers("alie", group={"knowledge": "omniscient"}, per_round=2)
+    attacker_group = attackers("alie", group={"knowledge": "omniscient"}, per_round=2)
     changes = {"protocol": {"per_round": 10}, "clients": {"count": 30}}
-    outcome = simulate(tiny(rounds=1, attackers=gang, server={"weights": "equal"}, **changes))
+    outcome = simulate(tiny(rounds=1, attackers=attacker_group, server={"weights": "equal"}, **changes))
     honest = np.stack(outcome.uploads(1))[outcome.updates.attack.isna()]
     assert len(honest) == 8
     sent = (10 * (outcome.versions[1] - outcome.versions[0]) - honest.sum(axis=0)) / 2

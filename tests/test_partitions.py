@@ -8,8 +8,8 @@ import pytest
 from support import attackers, set_up, simulate, tiny
 
 import fedray
-from fedray.policies.attack import ATTACKS
-from fedray.studies.forks import history
+from fedray.policies.attacks.base import ATTACKS
+from fedray.studies.prefixes import history
 from fedray.tasks.partitions import PARTITIONS
 from fedray.tasks.task import Examples, Task
 
@@ -80,12 +80,12 @@ def test_attackers_without_a_share_sample_from_all_rows():
     setup = set_up(scenario | {"attackers": attackers("sign_flip", {"count": 5}, NO_SHARE)})
     population, labels = setup.population, setup.task.splits["train"].labels
     twenty = set_up(scenario, "clients.count=20").population
-    for place, client in enumerate(np.flatnonzero(population.gang < 0)):
+    for place, client in enumerate(np.flatnonzero(population.attacker_group < 0)):
         np.testing.assert_array_equal(population.rows_of(client), twenty.rows_of(place))
     for rows in map(population.rows_of, population.members(0)):
         assert len(rows) == 1438 // 20 and (np.diff(rows) > 0).all() and len(set(labels[rows])) > 8
     sharing = set_up(scenario | {"attackers": attackers("sign_flip", {"count": 5})})
-    np.testing.assert_array_equal(sharing.population.gang, population.gang)
+    np.testing.assert_array_equal(sharing.population.attacker_group, population.attacker_group)
 
 
 @pytest.mark.parametrize("kind", sorted(ATTACKS.kinds))

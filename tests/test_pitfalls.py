@@ -7,9 +7,9 @@ import torch
 from support import attackers, set_up, simulate, tiny
 
 import fedray
-from fedray.actors.resources import Capacity, Machine, fit
-from fedray.engine.scenario import Resources
-from fedray.policies.attack import Attack
+from fedray.actors.cluster.resources import Capacity, Machine, fit
+from fedray.config.scenario import Resources
+from fedray.policies.attacks.base import Attack
 
 
 class Broken(Attack):
@@ -91,8 +91,8 @@ def test_dirichlet_with_tiny_alpha(count):
 def test_old_versions_and_results_are_freed():
     protocol = {"kind": "fedasync", "concurrency": 5}
     outcome = simulate(tiny(rounds=500, protocol=protocol, evaluate={"every": 500}))
-    fleet = outcome.simulation.fleet
-    assert len(fleet.versions) <= 5 and len(fleet.computed) <= 5
+    scheduler = outcome.simulation.scheduler
+    assert len(scheduler.versions) <= 5 and len(scheduler.computed) <= 5
 
 
 @pytest.mark.parametrize(

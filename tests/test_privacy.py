@@ -5,8 +5,8 @@ from scipy import stats
 from support import attackers, set_up, simulate, tiny
 
 import fedray
-from fedray.engine.privacy import account
-from fedray.engine.tray import Tray
+from fedray.evaluation.privacy import account
+from fedray.engine.update_buffer import UpdateBuffer
 from fedray.policies import passage
 
 CLIP = {"kind": "clip", "bound": 2}
@@ -105,10 +105,10 @@ def test_large_rounds_are_averaged_where_they_lie_to_the_same_result(monkeypatch
 
 
 def test_the_tray_never_overwrites_rows_that_someone_holds():
-    tray = Tray(2, 3)
+    update_buffer = UpdateBuffer(2, 3)
     for value in range(3):
-        tray.put(np.full(3, value))
-    held = torch.from_numpy(tray.rows)[:, :1]
-    tray.clear()
-    tray.put(np.full(3, 9))
+        update_buffer.put(np.full(3, value))
+    held = torch.from_numpy(update_buffer.rows)[:, :1]
+    update_buffer.clear()
+    update_buffer.put(np.full(3, 9))
     assert held.flatten().tolist() == [0, 1, 2]

@@ -90,7 +90,7 @@ def test_jobs_are_dropped_at_the_stated_rate_and_leave_no_state():
     assert dropped / (dropped + 400) == pytest.approx(0.3, abs=0.06)
     steps = {
         client: state["optimizer"]["steps"]
-        for client, state in outcome.simulation.fleet.states.items()
+        for client, state in outcome.simulation.scheduler.states.items()
     }
     assert steps == outcome.updates.client.value_counts().to_dict()
 
@@ -129,8 +129,8 @@ def test_schedules_are_matched_at_dispatch_and_the_first_match_wins():
         {"rounds": "4-8", "every": 2, "attack": "sign_flip"},
         {"rounds": "7-", "attack": ["label_flip", "gaussian"]},
     ]
-    gang = [{"clients": {"ids": [0, 1, 2, 3]}, "schedule": schedule}]
-    updates = simulate(tiny(rounds=14, protocol="fedbuff", attackers=gang)).updates.fillna("")
+    attacker_group = [{"clients": {"ids": [0, 1, 2, 3]}, "schedule": schedule}]
+    updates = simulate(tiny(rounds=14, protocol="fedbuff", attackers=attacker_group)).updates.fillna("")
     for row in updates.itertuples():
         late = "label_flip+gaussian" if row.dispatched_round >= 7 else ""
         planned = "sign_flip" if row.dispatched_round in (4, 6, 8) else late

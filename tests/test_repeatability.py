@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from support import attackers, simulate, tiny
 
-from fedray.engine import fleet
+from fedray.engine import scheduler
 
 
 def eventful(protocol, model):
@@ -56,7 +56,7 @@ def test_what_should_matter_does(change):
 def test_the_byte_budget_limits_what_is_computed_ahead_and_nothing_else(monkeypatch):
     scenario = eventful("fedbuff", {"hidden": [8]})
     roomy = simulate(scenario)
-    monkeypatch.setattr(fleet, "COMPUTE_AHEAD_BYTES", 1)
+    monkeypatch.setattr(scheduler, "COMPUTE_AHEAD_BYTES", 1)
     tight = simulate(scenario)
     assert tight.bits == roomy.bits
     assert len(tight.simulation.workers.log) == len(tight.updates)
@@ -65,8 +65,8 @@ def test_the_byte_budget_limits_what_is_computed_ahead_and_nothing_else(monkeypa
 @pytest.mark.parametrize("protocol", ["sync", "fedbuff"])
 def test_a_clean_run_is_the_attacked_runs_twin_until_the_attack(protocol):
     eager = {"latency": {"kind": "constant", "seconds": 1}, "train": {"lr": 1}}
-    gang = attackers("sign_flip", group=eager, rounds="5-")
+    attacker_group = attackers("sign_flip", group=eager, rounds="5-")
     clean = simulate(tiny(rounds=8, protocol=protocol))
-    attacked = simulate(tiny(rounds=8, protocol=protocol, attackers=gang))
+    attacked = simulate(tiny(rounds=8, protocol=protocol, attackers=attacker_group))
     assert attacked.versions[4].tobytes() == clean.versions[4].tobytes()
     assert attacked.bits != clean.bits

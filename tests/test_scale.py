@@ -9,9 +9,9 @@ from support import double
 
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
-from fedray.policies.attack import ATTACKS, InformedAttack, UploadView
-from fedray.policies.chain import Chain, Intake
-from fedray.policies.stage import DEFENSES, ServerView
+from fedray.policies.attacks.base import ATTACKS, InformedAttack, UploadView
+from fedray.policies.defenses.chain import Chain, ChainInputs
+from fedray.policies.defenses.base import DEFENSES, ServerView
 
 SCALES = (0.01, 1, 100, 1e-7)
 ABSOLUTE_DEFENSES = {
@@ -47,11 +47,11 @@ def aggregates(stage, scale, count=11, rounds=3):
         fresh, (model, own) = Updates.fresh(scale * cloud(round_, count)), scale * cloud(100, 2)
         updates = replace(fresh, reports=reports)
         finite = torch.ones(count, dtype=torch.bool)
-        intake = Intake(finite, attacked=fresh.clients == 0, trusted_update=own.clone)
+        inputs = ChainInputs(finite, attacked=fresh.clients == 0, trusted_update=own.clone)
         server = ServerView(0, round_, Layout({"update": (6, 4)}), model)
-        verdict = chain.apply(updates, intake, server, state)
-        found.append(verdict.aggregate / scale)
-        state = verdict.state
+        result = chain.apply(updates, inputs, server, state)
+        found.append(result.aggregate / scale)
+        state = result.state
     return torch.stack(found)
 
 

@@ -4,8 +4,8 @@ import pytest
 from support import attackers, set_up, simulate, tiny
 
 import fedray
-from fedray.engine.lifespan import Lifespan
-from fedray.policies.attack import InformedAttack
+from fedray.evaluation.lifespan import Lifespan
+from fedray.policies.attacks.base import InformedAttack
 
 GANG = {"ids": [0, 1, 2]}
 EVERYONE = {"kind": "sync", "per_round": 12}
@@ -17,45 +17,45 @@ def attacked(outcome):
 
 
 def test_a_window_in_virtual_time():
-    gang = attackers("gaussian", GANG, time="100-200")
-    updates = simulate(tiny(rounds=25, protocol=BUFFERED, attackers=gang)).updates
+    attacker_group = attackers("gaussian", GANG, time="100-200")
+    updates = simulate(tiny(rounds=25, protocol=BUFFERED, attackers=attacker_group)).updates
     inside = updates.dispatched_at.between(100, 200) & (updates.client < 3)
     assert inside.any() and (inside == updates.attack.notna()).all()
 
 
 def test_a_failed_draw_falls_through_to_the_next_entry():
     schedule = [{"probability": 0.3, "attack": "free_rider"}, {"attack": "sign_flip"}]
-    gang = [{"clients": {"count": 12}, "schedule": schedule}]
-    counts = simulate(tiny(rounds=40, protocol=EVERYONE, attackers=gang)).updates.attack
+    attacker_group = [{"clients": {"count": 12}, "schedule": schedule}]
+    counts = simulate(tiny(rounds=40, protocol=EVERYONE, attackers=attacker_group)).updates.attack
     assert counts.notna().all() and (counts == "free_rider").mean() == pytest.approx(0.3, abs=0.06)
 
 
 def test_a_ramp_moves_in_a_line():
-    gang = attackers("gaussian", GANG, rounds="2-", ramp={"sigma": [1, 5]})
-    outcome = simulate(tiny(rounds=6, protocol=EVERYONE, attackers=gang, defense=["clip"]))
+    attacker_group = attackers("gaussian", GANG, rounds="2-", ramp={"sigma": [1, 5]})
+    outcome = simulate(tiny(rounds=6, protocol=EVERYONE, attackers=attacker_group, defense=["clip"]))
     sigmas = attacked(outcome).groupby("round").norm.mean() / 910**0.5
     np.testing.assert_allclose(sigmas, [1, 2, 3, 4, 5], rtol=0.05)
 
 
 @pytest.mark.parametrize("protocol", ["sync", "fedbuff"])
 def test_forced_attackers_are_exactly_so_many(protocol):
-    gang = attackers("sign_flip", {"count": 40}, rounds="3-9", every=2, per_round=2)
-    outcome = simulate(tiny(rounds=60, clients={"count": 100}, protocol=protocol, attackers=gang))
+    attacker_group = attackers("sign_flip", {"count": 40}, rounds="3-9", every=2, per_round=2)
+    outcome = simulate(tiny(rounds=60, clients={"count": 100}, protocol=protocol, attackers=attacker_group))
     assert attacked(outcome).dispatched_round.value_counts().to_dict() == dict.fromkeys(
         [3, 5, 7, 9], 2
     )
 
 
 def test_sybils_are_absent_until_they_join():
-    gang = attackers("label_flip", GANG, {"joins": 6})
-    updates = simulate(tiny(rounds=10, attackers=gang)).updates
+    attacker_group = attackers("label_flip", GANG, {"joins": 6})
+    updates = simulate(tiny(rounds=10, attackers=attacker_group)).updates
     assert 6 <= updates.dispatched_round[updates.client < 3].min() <= 8
 
 
 def test_conditions_fire_once():
     conditions = {"start_when": {"above": 0.7}, "stop_when": {"below": 0.5}}
-    gang = attackers({"kind": "sign_flip", "scale": 8}, GANG, **conditions)
-    outcome = simulate(tiny(rounds=30, train={"lr": 0.5}, protocol=EVERYONE, attackers=gang))
+    attacker_group = attackers({"kind": "sign_flip", "scale": 8}, GANG, **conditions)
+    outcome = simulate(tiny(rounds=30, train={"lr": 0.5}, protocol=EVERYONE, attackers=attacker_group))
     accuracy = outcome.rounds.set_index("round").accuracy
     start = accuracy[accuracy > 0.7].index[0] + 1
     stop = accuracy[(accuracy < 0.5) & (accuracy.index >= start)].index[0]
@@ -64,16 +64,16 @@ def test_conditions_fire_once():
 
 
 def test_lying_low_after_a_rejection():
-    gang = attackers("gaussian", GANG, lie_low=2)
-    outcome = simulate(tiny(rounds=8, protocol=EVERYONE, attackers=gang, defense=["krum"]))
+    attacker_group = attackers("gaussian", GANG, lie_low=2)
+    outcome = simulate(tiny(rounds=8, protocol=EVERYONE, attackers=attacker_group, defense=["krum"]))
     assert set(attacked(outcome)["round"]) == {1, 4, 7}
 
 
 def test_timing():
     def timed(attack):
         clients = {"count": 12, "latency": {"kind": "constant", "seconds": 10, "jitter": 0.2}}
-        gang = attackers(attack, GANG)
-        return simulate(tiny(rounds=30, clients=clients, protocol=BUFFERED, attackers=gang)).updates
+        attacker_group = attackers(attack, GANG)
+        return simulate(tiny(rounds=30, clients=clients, protocol=BUFFERED, attackers=attacker_group)).updates
 
     # Three clients at ten times the speed of nine others send 30 of 39 updates.
     assert timed("rush").attack.notna().mean() == pytest.approx(30 / 39, abs=0.04)
@@ -98,8 +98,8 @@ SEEN = []
 @pytest.mark.parametrize("protocol", [EVERYONE, BUFFERED])
 def test_attackers_see_what_they_may_and_nothing_from_the_future(protocol, knowledge):
     SEEN.clear()
-    gang = attackers("test_spy", GANG, {"knowledge": knowledge})
-    outcome = simulate(tiny(rounds=8, protocol=protocol, attackers=gang))
+    attacker_group = attackers("test_spy", GANG, {"knowledge": knowledge})
+    outcome = simulate(tiny(rounds=8, protocol=protocol, attackers=attacker_group))
     updates = outcome.updates.assign(
         content=[row.tobytes() for round_ in range(1, 9) for row in outcome.uploads(round_)]
     )
@@ -121,7 +121,7 @@ def test_with_too_few_to_work_from_the_update_is_honest_and_the_log_says_so():
 
 def test_a_whole_plot_survives_checkpoints_and_actors():
     watchful = {"knowledge": "omniscient"}
-    gangs = [
+    attacker_groups = [
         *attackers(["alie", "rush"], GANG, watchful, lie_low=1, start_when={"above": 0.1}),
         *attackers(["iba", {"kind": "neurotoxin", "accumulate": True}], {"ids": [3]}, per_round=1),
         *attackers(
@@ -129,7 +129,7 @@ def test_a_whole_plot_survives_checkpoints_and_actors():
         ),
     ]
     protocol = {"kind": "basgd", "concurrency": 8, "buffers": 5, "timeout": 20}
-    scenario = tiny(rounds=10, protocol=protocol, attackers=gangs, backdoor="learned")
+    scenario = tiny(rounds=10, protocol=protocol, attackers=attacker_groups, backdoor="learned")
     scenario |= {"data": {"kind": "digits", "trusted_fraction": 0.05}}
     scenario |= {"defense": [{"kind": "aflguard", "tolerance": 3, "refresh": 3}, "ios"]}
     plain, disturbed = simulate(scenario), simulate(scenario, actors=2, restart_every=1)
@@ -158,9 +158,9 @@ def test_basgd_deals_the_active_clients_anew_after_its_timeout():
 
 def test_one_slot_each_counts_clients_and_a_flood_cannot_hang_it():
     def flooded(speedup):
-        gang = attackers({"kind": "rush", "speedup": speedup}, {"ids": [0]})
+        attacker_group = attackers({"kind": "rush", "speedup": speedup}, {"ids": [0]})
         return simulate(
-            tiny(rounds=2, protocol=BUFFERED, attackers=gang, defense=["one_per_client"])
+            tiny(rounds=2, protocol=BUFFERED, attackers=attacker_group, defense=["one_per_client"])
         )
 
     for _, rows in flooded(20).updates.groupby("round"):
@@ -194,6 +194,6 @@ def test_lifespan_by_hand():
         (attackers("sign_flip", {"count": 7}, {"joins": 2}), "5 clients can't fill 6"),
     ],
 )
-def test_schedules_that_cannot_work_are_refused(gang, says):
+def test_schedules_that_cannot_work_are_refused(attacker_group, says):
     with pytest.raises(fedray.InputError, match=says):
-        set_up(tiny(attackers=gang))
+        set_up(tiny(attackers=attacker_group))

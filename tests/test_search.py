@@ -10,28 +10,28 @@ import fedray
 from fedray.config.reading import read_document
 from fedray.runs.writer import RunWriter
 from fedray.studies.report.search_parts import pareto_front
-from fedray.studies.search import campaign
+from fedray.studies.search import runner
 from fedray.studies.search.candidates import Candidate, race
-from fedray.studies.search.hunt import Hunt
+from fedray.studies.search.tuner import Tuner
 from fedray.studies.search.scoring import run_value
 from fedray.studies.search.spaces import DefenseSpace
 
 SCALE = "attackers.0.schedule.0.attack.scale"
 
 
-def hunt(search, group=None, **changes):
-    gang = attackers("sign_flip", group=group, rounds="4-")
-    scenario = tiny(rounds=9, train={"lr": 0.5}, attackers=gang, defense=["clip"])
+def tuner(search, group=None, **changes):
+    attacker_group = attackers("sign_flip", group=group, rounds="4-")
+    scenario = tiny(rounds=9, train={"lr": 0.5}, attackers=attacker_group, defense=["clip"])
     return scenario | {"search": {"fresh_seeds": [0, 1]} | search} | changes
 
 
 def problem_of(scenario):
-    [problem] = campaign.pose(*read_document(scenario))
+    [problem] = runner.pose(*read_document(scenario))
     return problem
 
 
 def test_the_built_in_search_sees_only_validation_rows_and_reports_fresh_seeds():
-    search = fedray.search(hunt({"trials": 24}, protocol={"kind": "fedbuff", "buffer": 6}), "out")
+    search = fedray.search(tuner({"trials": 24}, protocol={"kind": "fedbuff", "buffer": 6}), "out")
     trials = search.trials
     assert trials.default.sum() == 3 and (~trials.default).sum() == 24
     assert "pruned" in set(trials.state) and "refused" not in set(trials.state)
@@ -66,7 +66,7 @@ def test_a_stopped_search_resumes_from_anywhere_to_the_same_trials(monkeypatch, 
     Path("home").mkdir()
     Path("home/t.csv").write_text("x,y\n" + "".join(f"{i},{i // 100}\n" for i in range(200)))
     space = {SCALE: {"low": 0.1, "high": 10, "log": True}}
-    scenario = hunt({"trials": 4, "batch": 2, "space": space}, data={"path": "t.csv", "label": "y"})
+    scenario = tuner({"trials": 4, "batch": 2, "space": space}, data={"path": "t.csv", "label": "y"})
     Path("home/s.yaml").write_text(json.dumps(scenario))
     whole, close, ended = fedray.search("home/s.yaml", "whole"), RunWriter.close, []
 
@@ -88,9 +88,9 @@ def test_a_stopped_search_resumes_from_anywhere_to_the_same_trials(monkeypatch, 
 
 
 def test_defense_mode_keeps_its_limit_and_draws_the_front():
-    gang = attackers({"kind": "gaussian", "sigma": 5}, {"count": 2}, rounds="4-")
+    attacker_group = attackers({"kind": "gaussian", "sigma": 5}, {"count": 2}, rounds="4-")
     space = {"defense.clip.bound": [0.001, 2, 1000]}
-    scenario = hunt({"mode": "defense", "trials": 8, "space": space}, attackers=gang)
+    scenario = tuner({"mode": "defense", "trials": 8, "space": space}, attackers=attacker_group)
     search = fedray.search(scenario, "out")
     states = dict(zip(search.trials.settings, search.trials.state, strict=True))
     assert states["defense.clip.bound=0.001"] == "pruned"
@@ -104,7 +104,7 @@ def test_defense_mode_keeps_its_limit_and_draws_the_front():
 
 def test_no_winner_is_written_where_no_trial_keeps_the_constraints():
     search = {"trials": 1, "space": {SCALE: [1]}, "constraints": {"loss": {"below": 0}}}
-    found = fedray.search(hunt(search), "out")
+    found = fedray.search(tuner(search), "out")
     assert set(found.results.attack) == {"none"} and not Path("out/best.yaml").exists()
     assert found.verdict(found.winners[0]) == "no trial kept the constraints"
 
@@ -143,7 +143,7 @@ def stored_run(values, attacked, metric="accuracy", status="finished"):
 def test_a_trial_that_was_lucky_on_one_seed_loses_the_race(finalists, scale, seeds):
     runs = TableOfRuns({1: [0.39, 0.7, 0.6, 0.7], 2: [0.5] * 4, 3: [0.65]})
     search = {"trials": 12, "prune": False, "finalists": finalists, "space": {SCALE: [1, 2, 3]}}
-    tuner = Hunt(problem_of(hunt(search)), runs)
+    tuner = Tuner(problem_of(tuner(search)), runs)
     winner = tuner.winner([one for batch in tuner.batches() for one in batch])
     assert winner.changes == {SCALE: scale} and runs.seeds == set(range(100, 100 + seeds))
 
@@ -161,7 +161,7 @@ def test_the_next_best_race_if_no_finalist_keeps_the_constraints():
 
 
 def test_race_seeds_are_never_fresh_seeds():
-    settings = problem_of(hunt({"seeds": [0, 4], "fresh_seeds": [1, 3]})).settings
+    settings = problem_of(tuner({"seeds": [0, 4], "fresh_seeds": [1, 3]})).settings
     assert settings.tuning_seeds == [0, 4, 2, 5, 6]
 
 
@@ -179,14 +179,14 @@ def test_a_run_counts_with_its_last_evaluations():
 
 def test_a_trial_whose_attack_never_acted_does_not_win():
     search = {"trials": 1, "space": {"attackers.0.schedule.0.start_when": [{"above": 0.999}]}}
-    found = fedray.search(hunt(search), "out")
+    found = fedray.search(tuner(search), "out")
     assert found.trials.state.tolist() == ["never_attacked"]
     assert set(found.results.attack) == {"none"}
     assert found.verdict(found.winners[0]) == "the attack never acted in any trial"
 
 
 def test_every_search_tries_both_signs_and_both_bounds():
-    problem = problem_of(hunt({}, {"knowledge": "colluding"}))
+    problem = problem_of(tuner({}, {"knowledge": "colluding"}))
     tried = set()
     for changes in problem.attack_space.defaults():
         [attack] = problem.candidate(changes, 100).scenario.attackers[0].schedule[0].attack
@@ -205,8 +205,8 @@ def test_the_front_by_hand():
 @pytest.mark.parametrize("knowledge", ["own", "colluding"])
 @pytest.mark.parametrize("extra", [{}, {"backdoor": {"kind": "patch"}}, {"exchange": "logits"}])
 def test_every_built_in_attack_is_within_the_threat_model(knowledge, extra):
-    problem = problem_of(hunt({}, {"knowledge": knowledge}, protocol="fedbuff", **extra))
-    space, study = problem.attack_space, Hunt(problem, None).study
+    problem = problem_of(tuner({}, {"knowledge": knowledge}, protocol="fedbuff", **extra))
+    space, study = problem.attack_space, Tuner(problem, None).study
     assert ("ipm" in space.kinds) == (knowledge == "colluding" and "backdoor" not in extra)
     for _ in range(25):
         [group] = problem.candidate(space(study.ask()), 100).scenario.attackers
@@ -217,8 +217,8 @@ def test_every_built_in_attack_is_within_the_threat_model(knowledge, extra):
 
 @pytest.mark.parametrize("per_round", [2, 5, 12])
 def test_every_built_in_chain_can_run(per_round):
-    problem = problem_of(hunt({"mode": "defense"}, protocol={"per_round": per_round}))
-    space, study = DefenseSpace(per_round, 1.0), Hunt(problem, None).study
+    problem = problem_of(tuner({"mode": "defense"}, protocol={"per_round": per_round}))
+    space, study = DefenseSpace(per_round, 1.0), Tuner(problem, None).study
     chains = [problem.candidate(space(study.ask()), 100).scenario.defense for _ in range(25)]
     assert len({tuple(stage.kind for stage in chain) for chain in chains}) >= 3
 
@@ -244,5 +244,5 @@ def test_every_built_in_chain_can_run(per_round):
 )
 def test_a_search_beyond_its_limits_is_refused_before_it_starts(search, says):
     with pytest.raises(fedray.InputError, match=f"^search.*{says}"):
-        fedray.search(hunt(search), "out")
+        fedray.search(tuner(search), "out")
     assert not Path("out").exists()

@@ -13,8 +13,9 @@ from support import FEDRAY, attackers, tiny
 
 import fedray
 from fedray.config.reading import read_document
-from fedray.studies import forks, tables
-from fedray.studies.forks import plan_prefixes
+from fedray.studies import prefixes
+from fedray.studies import tables
+from fedray.studies.prefixes import plan_prefixes
 from fedray.studies.plan import plan_study
 
 FAST = {"latency": {"kind": "constant", "seconds": 2}}
@@ -83,8 +84,8 @@ def test_prefixes_branch_where_cells_first_differ():
 def test_a_thousand_onsets_are_planned_with_a_few_looks_at_each_cell(monkeypatch):
     onsets = {"attackers.0.schedule.0.rounds": [f"{first}-" for first in range(2, 1002)]}
     study = tiny(rounds=2000, attackers=attackers("sign_flip"), sweep=onsets)
-    looks, history = [], forks.history
-    monkeypatch.setattr(forks, "history", lambda *args: looks.append(1) or history(*args))
+    looks, history = [], prefixes.history
+    monkeypatch.setattr(prefixes, "history", lambda *args: looks.append(1) or history(*args))
     # The cell that is attacked from round k shares k - 1 rounds; the last two share 999.
     saved = sum(range(1, 1000))
     assert f"shared prefixes save {saved:,}" in fedray.check(study)

@@ -12,9 +12,9 @@ from support import ROOT, set_up, simulate, tiny
 import fedray
 from fedray.core.layout import flatten
 from fedray.core.streams import stream
-from fedray.training.cohort import Cohorts
-from fedray.training.lessons import Course, Lesson
-from fedray.training.one_by_one import OneByOne
+from fedray.training.batched import BatchedTrainer
+from fedray.training.job import TrainingContext, TrainingJob
+from fedray.training.sequential import SequentialTrainer
 from fedray.training.settings import Train
 from fedray.training.wide_layers import accelerated, wide_layers
 
@@ -32,31 +32,31 @@ def bench(model, settings):
     setup = set_up(tiny(model=model))
     task = setup.task
     network = setup.scenario.model.create(task, stream(0, "model"))
-    return task, network, Course(settings, task.splits["train"], task.loss, max(SIZES))
+    return task, network, TrainingContext(settings, task.splits["train"], task.loss, max(SIZES))
 
 
-def lessons(network, places=None):
+def jobs(network, places=None):
     """Ragged clients who start from different weights."""
     start = flatten(network).numpy()
     return [
-        Lesson(start * np.float32(1 + i / 50), np.arange(SIZES[i]) + 60 * i, stream(0, "job", i))
+        TrainingJob(start * np.float32(1 + i / 50), np.arange(SIZES[i]) + 60 * i, stream(0, "job", i))
         for i in places or range(len(SIZES))
     ]
 
 
-def with_torch_optim(network, task, lesson, course):
-    network, settings = deepcopy(network), course.settings
-    torch.nn.utils.vector_to_parameters(torch.tensor(lesson.weights), network.parameters())
+def with_torch_optim(network, task, job, context):
+    network, settings = deepcopy(network), context.settings
+    torch.nn.utils.vector_to_parameters(torch.tensor(job.weights), network.parameters())
     options = {"lr": settings.rate, "weight_decay": settings.weight_decay}
     if settings.optimizer == "sgd":
         optimizer = torch.optim.SGD(network.parameters(), momentum=settings.momentum, **options)
     else:
         kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[settings.optimizer]
         optimizer = kind(network.parameters(), **options)
-    for rows in lesson.batches(course):
-        inputs, labels = task.batch(course.examples, rows)
+    for rows in job.batches(context):
+        inputs, labels = task.batch(context.examples, rows)
         drift = torch.nn.utils.parameters_to_vector(network.parameters())
-        drift = drift - torch.tensor(lesson.weights)
+        drift = drift - torch.tensor(job.weights)
         loss = torch.nn.functional.cross_entropy(network(inputs), labels)
         optimizer.zero_grad()
         (loss + (settings.prox_mu or 0) / 2 * drift.square().sum()).backward()
@@ -67,10 +67,10 @@ def with_torch_optim(network, task, lesson, course):
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize("model", [{"hidden": [13, 9]}, {"hidden": []}, "test_tied"])
 def test_both_paths_agree_with_torch_optim(model, settings):
-    task, network, course = bench(model, settings)
-    expected = [with_torch_optim(network, task, lesson, course) for lesson in lessons(network)]
-    single = OneByOne(deepcopy(network), task, "cpu").train(lessons(network), course)
-    stacked = Cohorts(deepcopy(network), task, "cpu").train(lessons(network), course)
+    task, network, context = bench(model, settings)
+    expected = [with_torch_optim(network, task, job, context) for job in jobs(network)]
+    single = SequentialTrainer(deepcopy(network), task, "cpu").train(jobs(network), context)
+    stacked = BatchedTrainer(deepcopy(network), task, "cpu").train(jobs(network), context)
     np.testing.assert_allclose(single.weights, expected, atol=2e-5)
     np.testing.assert_allclose(stacked.weights, expected, atol=2e-5)
     np.testing.assert_allclose(stacked.losses, single.losses, rtol=1e-4)
@@ -96,11 +96,11 @@ def test_whole_runs_agree_on_both_paths(protocol):
     ],
 )
 def test_bits_depend_on_neither_mates_nor_slot(model, settings):
-    task, network, course = bench(model, settings)
-    cohorts = Cohorts(deepcopy(network), task, "cpu")
-    together = cohorts.train(lessons(network), course)
+    task, network, context = bench(model, settings)
+    batched = BatchedTrainer(deepcopy(network), task, "cpu")
+    together = batched.train(jobs(network), context)
     for places in ([3], [0], [10, 9, 8], [7, 2, 4, 1, 5, 6, 3]):
-        apart = cohorts.train(lessons(network, places), course)
+        apart = batched.train(jobs(network, places), context)
         assert apart.weights.tobytes() == together.weights[places].tobytes()
         assert apart.losses == [together.losses[place] for place in places]
 
@@ -116,30 +116,30 @@ def test_bits_depend_on_neither_mates_nor_slot_with_avx2():
 
 
 def test_stacked_dropout_is_inverted_dropout_with_the_jobs_own_masks():
-    task, network, course = bench({"hidden": [9], "dropout": 0.25}, Train(lr=0.5, batch_size=16))
-    [trained] = Cohorts(deepcopy(network), task, "cpu").train(lessons(network, [2]), course).weights
+    task, network, context = bench({"hidden": [9], "dropout": 0.25}, Train(lr=0.5, batch_size=16))
+    [trained] = BatchedTrainer(deepcopy(network), task, "cpu").train(jobs(network, [2]), context).weights
 
-    [lesson] = lessons(network, [2])
-    torch.nn.utils.vector_to_parameters(torch.tensor(lesson.weights), network.parameters())
-    inputs, labels = task.batch(course.examples, lesson.batches(course)[0])
-    kept = torch.from_numpy(lesson.rng.random((16, 9), dtype=np.float32) >= 0.25)
+    [job] = jobs(network, [2])
+    torch.nn.utils.vector_to_parameters(torch.tensor(job.weights), network.parameters())
+    inputs, labels = task.batch(context.examples, job.batches(context)[0])
+    kept = torch.from_numpy(job.rng.random((16, 9), dtype=np.float32) >= 0.25)
     outputs = network[3](network[0](inputs).relu() * kept / 0.75)
     torch.nn.functional.cross_entropy(outputs, labels).backward()
     gradient = torch.cat([tensor.grad.flatten() for tensor in network.parameters()]).numpy()
-    np.testing.assert_allclose(trained, lesson.weights - 0.5 * gradient, atol=1e-6)
+    np.testing.assert_allclose(trained, job.weights - 0.5 * gradient, atol=1e-6)
 
 
-@pytest.mark.parametrize("path", [OneByOne, Cohorts])
+@pytest.mark.parametrize("path", [SequentialTrainer, BatchedTrainer])
 def test_a_kept_optimizer_makes_two_jobs_one(path):
     settings = Train(optimizer="adam", lr=0.01, batch_size=64, keep_optimizer=True)
-    task, network, course = bench({"hidden": [9]}, settings)
+    task, network, context = bench({"hidden": [9]}, settings)
     trainer = path(deepcopy(network), task, "cpu")
-    first = trainer.train(lessons(network, [4]), course)
-    [lesson] = lessons(network, [4])
-    second = Lesson(first.weights[0], lesson.rows, lesson.rng, first.optimizers[0])
-    twice = Course(settings.model_copy(update={"epochs": 2}), course.examples, task.loss, 50)
-    expected = with_torch_optim(network, task, lessons(network, [4])[0], twice)
-    np.testing.assert_allclose(trainer.train([second], course).weights[0], expected, atol=1e-4)
+    first = trainer.train(jobs(network, [4]), context)
+    [job] = jobs(network, [4])
+    second = TrainingJob(first.weights[0], job.rows, job.rng, first.optimizers[0])
+    twice = TrainingContext(settings.model_copy(update={"epochs": 2}), context.examples, task.loss, 50)
+    expected = with_torch_optim(network, task, jobs(network, [4])[0], twice)
+    np.testing.assert_allclose(trainer.train([second], context).weights[0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -88,9 +88,9 @@ def test_a_deadline_that_too_few_can_meet_is_refused():
         ),
     ],
 )
-def test_an_attack_that_can_never_act_is_refused(gang, says):
+def test_an_attack_that_can_never_act_is_refused(attacker_group, says):
     with pytest.raises(fedray.InputError, match=says):
-        set_up(tiny(attackers=gang))
+        set_up(tiny(attackers=attacker_group))
 
 
 def cells(study, metric):

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 
-from fedray.actors.cluster import keep_private
+from fedray.actors.cluster.connection import keep_private
 
 QUICK_TO_NOTICE = {
     "health_check_initial_delay_ms": 0,

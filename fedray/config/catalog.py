@@ -14,8 +14,8 @@ from fedray.config.writing import plain
 from fedray.core.errors import InputError, suggest
 from fedray.core.kinds import FAMILIES
 from fedray.core.windows import Window
-from fedray.engine.scenario import Scenario
-from fedray.policies.attack import Attack
+from fedray.config.scenario import Scenario
+from fedray.policies.attacks.base import Attack
 
 
 @dataclass(frozen=True)

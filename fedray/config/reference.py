@@ -3,10 +3,11 @@
 from fedray.config.catalog import Item, describe, items, topics
 from fedray.config.search import Bounds, Range, SearchSettings
 from fedray.core.settings import Settings
-from fedray.engine import groups, scenario
-from fedray.engine.pretraining import Surrogate, WarmStart
-from fedray.engine.server_optimizer import Server
-from fedray.policies.schedule import Condition, Entry
+from fedray.config import groups
+from fedray.config import scenario
+from fedray.config.pretraining import Surrogate, WarmStart
+from fedray.config.server import ServerSettings
+from fedray.policies.attacks.schedule import Condition, Entry
 from fedray.training.settings import Train
 
 BLOCKS: dict[str, type[Settings]] = {
@@ -16,7 +17,7 @@ BLOCKS: dict[str, type[Settings]] = {
     "clients.groups": groups.ClientGroup,
     "A group's clients": groups.Members,
     "train": Train,
-    "server": Server,
+    "server": ServerSettings,
     "attackers": groups.AttackerGroup,
     "A schedule's entry": Entry,
     "start_when, stop_when": Condition,

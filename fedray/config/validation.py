@@ -6,7 +6,7 @@ from fedray.config.document import Block
 from fedray.core.errors import InputError, under
 from fedray.core.paths import resolve_path
 from fedray.core.plugins import Plugin, activate
-from fedray.engine.scenario import Scenario
+from fedray.config.scenario import Scenario
 
 STUDY_KEYS = ("search", "sweep")
 

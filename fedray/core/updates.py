@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedray.core.arrays import State
 
-Payload = Literal["weights", "logits"]
+PayloadKind = Literal["weights", "logits"]
 
 
 @dataclass(frozen=True)

@@ -10,29 +10,29 @@ from torch import Tensor
 from fedray.core import geometry
 from fedray.core.arrays import State
 from fedray.core.updates import Updates
-from fedray.engine.exchanges.base import ServerSide
-from fedray.engine.fleet import Fleet
-from fedray.engine.forgery import Sent
-from fedray.engine.jobs import Arrival
-from fedray.engine.setup import Setup
-from fedray.policies.buffer_rule import robust_buffers
-from fedray.policies.chain import Chain, Intake, Verdict
-from fedray.policies.stage import ServerView
+from fedray.exchanges.base import ExchangeServer
+from fedray.engine.scheduler import Scheduler
+from fedray.engine.adversary import Sent
+from fedray.core.jobs import Arrival
+from fedray.config.setup import Setup
+from fedray.policies.defenses.buffers import robust_buffers
+from fedray.policies.defenses.chain import Chain, ChainInputs, ChainResult
+from fedray.policies.defenses.base import ServerView
 
 
 class Aggregator:
-    def __init__(self, setup: Setup, server: ServerSide, fleet: Fleet) -> None:
-        self.setup, self.scenario, self.server, self.fleet = setup, setup.scenario, server, fleet
+    def __init__(self, setup: Setup, server: ExchangeServer, scheduler: Scheduler) -> None:
+        self.setup, self.scenario, self.server, self.scheduler = setup, setup.scenario, server, scheduler
         self.chain = Chain(self.scenario.defense)
         self.chain_state: State = {}
         self.earlier_buffers: dict[int, Tensor] = {}
 
     def judge(
         self, round_: int, arrivals: Sequence[Arrival], sent: Sequence[Sent], protocol_state: State
-    ) -> tuple[Verdict, list[float]]:
+    ) -> tuple[ChainResult, list[float]]:
         """The chain's result, and the uploads' norms. Nothing is applied yet."""
         layout, protocol = self.server.layout, self.scenario.protocol
-        uploads = torch.from_numpy(self.fleet.tray.rows)
+        uploads = torch.from_numpy(self.scheduler.update_buffer.rows)
         for place, one in enumerate(sent):
             if one.attack is not None:
                 uploads[place] = torch.from_numpy(one.upload)
@@ -44,11 +44,11 @@ class Aggregator:
         shared = self.scenario.exchange.shares_model
         model = torch.from_numpy(self.server.version[: layout.size]) if shared else None
         if model is not None and protocol.mixes_models:
-            starts = [self.fleet.versions[one.job.version][: layout.size] for one in arrivals]
+            starts = [self.scheduler.versions[one.job.version][: layout.size] for one in arrivals]
             rows = rows + (torch.from_numpy(np.stack(starts)) - model)
 
         pools = protocol.pools([one.job.client for one in arrivals], protocol_state)
-        intake = Intake(
+        inputs = ChainInputs(
             finite,
             attacked=torch.from_numpy(np.array([one.attack is not None for one in sent])),
             pools=None if pools is None else torch.tensor(pools),
@@ -57,15 +57,15 @@ class Aggregator:
         )
         view = ServerView(self.scenario.seed, round_, layout, model)
         updates = self._updates(round_, rows, arrivals)
-        return self.chain.apply(updates, intake, view, self.chain_state), norms.tolist()
+        return self.chain.apply(updates, inputs, view, self.chain_state), norms.tolist()
 
-    def apply(self, round_: int, arrivals: Sequence[Arrival], verdict: Verdict) -> bool:
+    def apply(self, round_: int, arrivals: Sequence[Arrival], result: ChainResult) -> bool:
         """False if the next model would not be finite."""
-        self.chain_state = verdict.state
-        if verdict.aggregate is None or verdict.aggregated is None:
+        self.chain_state = result.state
+        if result.aggregate is None or result.aggregated is None:
             return True
-        buffers = self._buffers(round_, [one.job.client for one in arrivals], verdict)
-        return self.server.apply(verdict.aggregate, buffers, verdict.aggregated)
+        buffers = self._buffers(round_, [one.job.client for one in arrivals], result)
+        return self.server.apply(result.aggregate, buffers, result.aggregated)
 
     def _updates(self, round_: int, rows: Tensor, arrivals: Sequence[Arrival]) -> Updates:
         clients = [one.job.client for one in arrivals]
@@ -89,18 +89,18 @@ class Aggregator:
         weights = self.setup.population.sizes[clients] if by_examples else np.ones(len(clients))
         return torch.from_numpy(weights).double()
 
-    def _buffers(self, round_: int, clients: list[int], verdict: Verdict) -> Tensor:
+    def _buffers(self, round_: int, clients: list[int], result: ChainResult) -> Tensor:
         layout = self.server.layout
         current = torch.from_numpy(self.server.version[layout.size :][: layout.statistics])
-        if not layout.statistics or not (accepted := verdict.accepted).any():
+        if not layout.statistics or not (accepted := result.accepted).any():
             return current
-        rows = torch.from_numpy(self.fleet.tray.rows[:, layout.size :])
+        rows = torch.from_numpy(self.scheduler.update_buffer.rows[:, layout.size :])
         stages = [s for s in self.chain.stages if round_ in s.rounds and s.kind != "mean"]
         if not stages or self.scenario.server.buffers == "mean":
             return layout.valid(geometry.mean(rows[accepted], self._weights(clients)[accepted]))
 
         def latest(rejected_by: set[str | None]) -> dict[int, Tensor]:
-            outcomes = zip(clients, rows, verdict.rejected_by, strict=True)
+            outcomes = zip(clients, rows, result.rejected_by, strict=True)
             return {client: row for client, row, stage in outcomes if stage in rejected_by}
 
         # A rule that needs several updates assumes that most of those that it sees are honest.

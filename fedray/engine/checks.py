@@ -3,23 +3,23 @@
 from math import exp
 
 from fedray.core.errors import InputError, under
-from fedray.core.updates import Payload
-from fedray.engine.groups import AttackerGroup
-from fedray.engine.setup import Setup
-from fedray.policies.attack import InformedAttack
-from fedray.policies.chain_checks import check_chain
-from fedray.policies.schedule import Entry
+from fedray.core.updates import PayloadKind
+from fedray.config.groups import AttackerGroup
+from fedray.config.setup import Setup
+from fedray.policies.attacks.base import InformedAttack
+from fedray.policies.defenses.chain_checks import check_chain
+from fedray.policies.attacks.schedule import Entry
 
 LUCKY_DEVIATIONS = 2
 
 
-def _payload(setup: Setup) -> Payload:
+def _payload(setup: Setup) -> PayloadKind:
     return "weights" if setup.scenario.exchange.shares_model else "logits"
 
 
 def _present_at_first(setup: Setup) -> int:
-    late = (gang for gang, group in enumerate(setup.scenario.attackers) if group.joins > 1)
-    return len(setup.population) - sum(len(setup.population.members(gang)) for gang in late)
+    late = (attacker_group for attacker_group, group in enumerate(setup.scenario.attackers) if group.joins > 1)
+    return len(setup.population) - sum(len(setup.population.members(attacker_group)) for attacker_group in late)
 
 
 def check_defense(setup: Setup) -> tuple[str, ...]:
@@ -71,10 +71,10 @@ def check_attackers(setup: Setup) -> None:
             f"before the late groups join, {present} clients can't fill {protocol.at_once} slots."
         )
         raise InputError(message, ("protocol",))
-    for gang, group in enumerate(setup.scenario.attackers):
-        members = len(setup.population.members(gang))
+    for attacker_group, group in enumerate(setup.scenario.attackers):
+        members = len(setup.population.members(attacker_group))
         for place, entry in enumerate(group.schedule):
-            with under("attackers", gang, "schedule", place):
+            with under("attackers", attacker_group, "schedule", place):
                 _check_entry(setup, entry)
                 room = min(members, protocol.updates_a_round)
                 if (entry.per_round or 0) > room:

@@ -3,7 +3,7 @@
 import heapq
 from dataclasses import dataclass, field
 
-from fedray.engine.jobs import Job
+from fedray.core.jobs import Job
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """A rough bound on the memory that a run needs. Activations are not counted."""
 
-from fedray.engine.fleet import COMPUTE_AHEAD_BYTES
-from fedray.engine.setup import Setup
+from fedray.engine.scheduler import COMPUTE_AHEAD_BYTES
+from fedray.config.setup import Setup
 
 PROCESS_BYTES = 300 * 2**20
 

@@ -9,9 +9,9 @@ from fedray.core.arrays import Array
 from fedray.core.errors import InputError, under
 from fedray.core.plugins import Plugin
 from fedray.engine.checks import check_attackers, check_defense
-from fedray.engine.population import populate
-from fedray.engine.scenario import Scenario
-from fedray.engine.setup import Setup
+from fedray.config.population import populate
+from fedray.config.scenario import Scenario
+from fedray.config.setup import Setup
 from fedray.tasks.task import Data, Task
 from fedray.training.augmentation import check_augmentation
 
@@ -38,7 +38,7 @@ def prepare(
                 if not scenario.exchange.shares_model:
                     raise InputError("needs a global model, and here only logits travel.")
                 own = Scenario.model_validate(earlier.document(scenario))
-                setup.preludes[slot] = _join(own, task, initial if own.init else None, plugins)
+                setup.pretraining[slot] = _join(own, task, initial if own.init else None, plugins)
     return setup
 
 

@@ -11,7 +11,7 @@ from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
 from fedray.core.settings import Count, NonNegative, Positive, Whole
-from fedray.engine.jobs import Arrival
+from fedray.core.jobs import Arrival
 
 PROTOCOLS = Family("protocols", "protocol", default="sync")
 PATIENCE = 100

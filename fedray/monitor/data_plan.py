@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedray.engine.setup import Setup
+from fedray.config.setup import Setup
 from fedray.tasks.task import Task
 
 SHOWN = 12

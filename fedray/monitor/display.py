@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from fedray.engine.records import RoundRecord
+from fedray.core.records import RoundRecord
 from fedray.monitor.summary import format_metric
 from fedray.runs.progress import Progress
 

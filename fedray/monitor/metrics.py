@@ -10,8 +10,8 @@ from prometheus_client import Metric
 from prometheus_client.samples import Sample
 from prometheus_client.utils import floatToGoString
 
-from fedray.engine.records import ROUND_FIELDS, RoundRecord, UpdateRecord
-from fedray.policies.chain import NON_FINITE
+from fedray.core.records import ROUND_FIELDS, RoundRecord, UpdateRecord
+from fedray.policies.defenses.chain import NON_FINITE
 from fedray.runs.progress import Progress, Telemetry
 
 STATUSES = ("running", "paused", "finished", "diverged", "interrupted", "failed")

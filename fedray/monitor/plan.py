@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from fedray.core.windows import Window
 from fedray.engine.memory import memory_needed
-from fedray.engine.privacy import account
-from fedray.engine.setup import Setup
+from fedray.evaluation.privacy import account
+from fedray.config.setup import Setup
 from fedray.monitor.data_plan import SHOWN, describe_data, few
 from fedray.monitor.summary import aligned, privacy_in_words
 
@@ -92,8 +92,8 @@ def _beyond_tolerance(setup: Setup) -> list[tuple[str, str]]:
 def _most_attacked(setup: Setup) -> int:
     scenario, protocol, most = setup.scenario, setup.scenario.protocol, 0
     one_slot_each = protocol.pools_updates or any(s.one_slot_each for s in scenario.defense)
-    for gang, group in enumerate(scenario.attackers):
-        members = len(setup.population.members(gang))
+    for attacker_group, group in enumerate(scenario.attackers):
+        members = len(setup.population.members(attacker_group))
         entries = [e for e in group.schedule if members and e.rounds.first <= scenario.rounds]
         if protocol.synchronous:
             most += max((entry.per_round or members for entry in entries), default=0)

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedray.engine.population import NONE
-from fedray.engine.setup import Setup
+from fedray.config.population import NONE
+from fedray.config.setup import Setup
 from fedray.runs import files
 from fedray.runs.earlier import training_sample
 
@@ -23,7 +23,7 @@ def write_clients(folder: Path, setup: Setup) -> None:
     }
     for column, groups, places in (
         ("group", scenario.clients.groups, population.group),
-        ("attacker_group", scenario.attackers, population.gang),
+        ("attacker_group", scenario.attackers, population.attacker_group),
     ):
         names = pa.array([group.name for group in groups], pa.string())
         columns[column] = names.take(pa.array(places, mask=places == NONE))

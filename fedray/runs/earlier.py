@@ -10,10 +10,10 @@ import numpy as np
 
 from fedray.core.errors import InputError
 from fedray.engine.prepare import Loader
-from fedray.engine.setup import Setup
+from fedray.config.setup import Setup
 from fedray.runs import files
 from fedray.runs.reader import Run
-from fedray.tasks.table.data import Tabular
+from fedray.tasks.tabular.data import Tabular
 from fedray.tasks.task import AnyData, Data, Task
 
 SPLIT_KEYS = [key for key in Data.model_fields if key != "kind"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedray.engine.records import UpdateRecord
+from fedray.core.records import UpdateRecord
 from fedray.runs.files import replacing
 
 ROW_GROUP = 100_000

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fedray.core.arrays import Array
-from fedray.engine.records import RoundRecord, UpdateRecord
+from fedray.core.records import RoundRecord, UpdateRecord
 from fedray.runs.checkpoint import Packed
 from fedray.tasks.task import Metrics
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fedray.engine.records import UpdateRecord
+from fedray.core.records import UpdateRecord
 from fedray.runs import files
 from fedray.runs.progress import Progress, Telemetry
 from fedray.runs.reader import Run

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fedray.core.windows import parse_window
-from fedray.engine.records import RoundRecord
-from fedray.policies.chain import REJECTED_ALL
+from fedray.core.records import RoundRecord
+from fedray.policies.defenses.chain import REJECTED_ALL
 
 NOT_ATTACKED = "no update attacked"
 

@@ -17,9 +17,9 @@ import numpy as np
 
 from fedray.config.writing import plain, stored_in, to_yaml
 from fedray.core.errors import InputError
-from fedray.engine.privacy import account
-from fedray.engine.scenario import Scenario
-from fedray.engine.setup import Setup
+from fedray.evaluation.privacy import account
+from fedray.config.scenario import Scenario
+from fedray.config.setup import Setup
 from fedray.runs import files, journal, validity
 from fedray.runs.checkpoint import Packed, load_checkpoint, save_checkpoint
 from fedray.runs.clients import write_clients

@@ -11,10 +11,10 @@ from fedray.config.document import Block
 from fedray.config.reading import as_document
 from fedray.config.writing import stored_in
 from fedray.core.errors import InputError
-from fedray.engine.setup import Setup
+from fedray.config.setup import Setup
 from fedray.monitor.summary import aligned
 from fedray.runs import files
-from fedray.studies.forks import is_clean, plan_prefixes, twin_key
+from fedray.studies.prefixes import is_clean, plan_prefixes, twin_key
 from fedray.studies.grid import Label, expand
 from fedray.tasks.task import Data, Task
 

@@ -10,8 +10,8 @@ from fedray.monitor.exporter import Exporter
 from fedray.monitor.summary import outcome
 from fedray.runs import files
 from fedray.runs.reader import Run, has_ended
-from fedray.studies.forks import Prefix, plan_prefixes
-from fedray.studies.lanes import Lanes, Leg
+from fedray.studies.prefixes import Prefix, plan_prefixes
+from fedray.studies.executor import Executor, Segment
 from fedray.studies.plan import Cell, caption
 from fedray.studies.study import Study
 
@@ -28,7 +28,7 @@ class Sweep:
         self.folder, self.cells, self.show = folder, cells, show
         scenarios = [cell.setup.scenario for cell in cells]
         self.prefixes, self.parents = plan_prefixes(scenarios if share else [])
-        self.lanes = Lanes(folder, exporter, self._announce)
+        self.lanes = Executor(folder, exporter, self._announce)
         self.left = {index for index, cell in enumerate(cells) if not has_ended(self._of(cell))}
         self.places = {self._of(cell): index for index, cell in enumerate(cells)}
         self.tabled_at = time.monotonic()
@@ -36,13 +36,13 @@ class Sweep:
     def run(self) -> None:
         try:
             Study(self.folder).write_tables()
-            for legs in self._stages():
-                self.lanes.run(legs)
+            for segments in self._stages():
+                self.lanes.run(segments)
             shutil.rmtree(self.folder / PREFIXES, ignore_errors=True)
         finally:
             Study(self.folder).write_tables()
 
-    def _stages(self) -> list[list[Leg]]:
+    def _stages(self) -> list[list[Segment]]:
         """The legs of a stage need only earlier stages."""
         cells, stages = self.cells, defaultdict(list)
         needed: set[Prefix | None] = set()
@@ -51,7 +51,7 @@ class Sweep:
             if not (self._of(cell) / files.STATE).exists():
                 needed.add(prefix)
             title, parent = caption(cell.labels), self._of(prefix) if prefix else None
-            stages[sys.maxsize].append(Leg(cell.setup, self._of(cell), title, cell.actors, parent))
+            stages[sys.maxsize].append(Segment(cell.setup, self._of(cell), title, cell.actors, parent))
         for prefix in reversed(self.prefixes):
             if prefix in needed:
                 needed.add(prefix.parent)
@@ -59,19 +59,19 @@ class Sweep:
                 parent = self._of(prefix.parent) if prefix.parent else None
                 title = f"shared rounds 1-{prefix.rounds} of {cell.folder} and its like"
                 stages[prefix.depth].append(
-                    Leg(cell.setup, self._of(prefix), title, cell.actors, parent, prefix.rounds)
+                    Segment(cell.setup, self._of(prefix), title, cell.actors, parent, prefix.rounds)
                 )
         return [stages[depth] for depth in sorted(stages)]
 
     def _of(self, part: Cell | Prefix) -> Path:
         return self.folder / (part.folder if isinstance(part, Cell) else f"{PREFIXES}/{part.name}")
 
-    def _announce(self, leg: Leg) -> None:
-        line = leg.caption
-        if leg.pause_after is None:
-            line = f"{line}: {outcome(Run(leg.folder))}"
-        if leg.folder in self.places:
-            self.left.discard(self.places[leg.folder])
+    def _announce(self, segment: Segment) -> None:
+        line = segment.caption
+        if segment.pause_after is None:
+            line = f"{line}: {outcome(Run(segment.folder))}"
+        if segment.folder in self.places:
+            self.left.discard(self.places[segment.folder])
             line = f"[{len(self.cells) - len(self.left)}/{len(self.cells)}] {line}"
         if self.show:
             print(line, file=sys.stderr, flush=True)

@@ -16,7 +16,7 @@ from fedray.core.kinds import Family, Kind
 from fedray.core.settings import BelowOne, Count, Whole
 from fedray.core.shapes import described
 from fedray.core.streams import stream, torch_seeded
-from fedray.tasks.self_trained import SelfTrained
+from fedray.models.self_trained import SelfTrained
 
 DATA = Family("data", "kind of data", default="table")
 MODELS = Family("models", "model", default="mlp")

@@ -55,9 +55,9 @@ class DenseStack:
         clients = len(weights[0])
         values = inputs.view(clients, len(inputs) // clients, -1)
         outputs, tape = self._forward(weights, values, masks)
-        losses, slope = objective.with_slope(outputs.view(len(inputs), -1))
-        slope = (
-            slope.view(outputs.shape) if descend is None else slope.view(outputs.shape) * -descend
+        losses, gradient = objective.with_gradient(outputs.view(len(inputs), -1))
+        gradient = (
+            gradient.view(outputs.shape) if descend is None else gradient.view(outputs.shape) * -descend
         )
 
         gradients: list[Tensor] = []
@@ -65,20 +65,20 @@ class DenseStack:
         for layer in reversed(self.layers):
             seen = tape.pop()
             if layer is nn.ReLU:
-                slope = torch.ops.aten.threshold_backward.default(slope, seen, 0)
+                gradient = torch.ops.aten.threshold_backward.default(gradient, seen, 0)
             elif layer is nn.Dropout:
-                slope = slope * seen
+                gradient = gradient * seen
             else:
                 bias, weight = remaining.pop(), remaining.pop()
-                below = torch.bmm(slope, weight) if remaining else None
+                below = torch.bmm(gradient, weight) if remaining else None
                 if descend is None:
-                    gradients += [slope.sum(dim=1), torch.bmm(slope.mT, seen)]
+                    gradients += [gradient.sum(dim=1), torch.bmm(gradient.mT, seen)]
                 else:
-                    weight.baddbmm_(slope.mT, seen)
-                    bias.add_(slope.sum(dim=1))
+                    weight.baddbmm_(gradient.mT, seen)
+                    bias.add_(gradient.sum(dim=1))
                 if below is None:
                     break
-                slope = below
+                gradient = below
         return losses, gradients[::-1]
 
     def _forward(

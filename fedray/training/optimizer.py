@@ -91,9 +91,9 @@ class StackedOptimizer:
         # In pieces, which stay in the cache and need no large scratch tensor.
         rows = max(1, PIECE // prod(gradient.shape[2:]))
         pieces = [torch.atleast_2d(tensor).split(rows, dim=1) for tensor in (*whole, gradient)]
-        for weight, mean, square, slope in zip(*pieces, strict=True):
-            mean.lerp_(slope, 1 - BETA1)
-            square.mul_(BETA2).addcmul_(slope, slope, value=1 - BETA2)
+        for weight, mean, square, gradient in zip(*pieces, strict=True):
+            mean.lerp_(gradient, 1 - BETA1)
+            square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
             weight.addcdiv_(mean, square.sqrt().add_(EPSILON * root), value=-rate * root)
 
     def _bias_corrections(self, count: int) -> Tensor:

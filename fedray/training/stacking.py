@@ -22,15 +22,15 @@ class Objective:
     def __call__(self, outputs: Tensor) -> Tensor:
         return self.loss(outputs, self.labels).view_as(self.shares) * self.shares
 
-    def with_slope(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def with_gradient(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         if getattr(self.loss, "__func__", None) is not Task.loss:
             losses = self(outputs.requires_grad_())
             return losses.detach(), torch.autograd.grad(losses.sum(), outputs)[0]
         # The operations of autograd on a cross-entropy, without the cost of recording them.
         logs, places, weights = outputs.log_softmax(1), self.labels[:, None], -self.shares
         picked = torch.zeros_like(logs).scatter_(1, places, weights.view(-1, 1))
-        slope = torch._log_softmax_backward_data(picked, logs, 1, logs.dtype)
-        return logs.gather(1, places).view_as(weights) * weights, slope
+        gradient = torch._log_softmax_backward_data(picked, logs, 1, logs.dtype)
+        return logs.gather(1, places).view_as(weights) * weights, gradient
 
 
 class StackedModel:

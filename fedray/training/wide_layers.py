@@ -56,9 +56,9 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (inputs, weight), (for_inputs, for_weight) = context.saved_tensors, context.needs_input_grad
         return (
-            _times_transposed(slope, weight.T) if for_inputs else None,
-            _times_transposed(slope.T, inputs.contiguous().T) if for_weight else None,
+            _times_transposed(gradient, weight.T) if for_inputs else None,
+            _times_transposed(gradient.T, inputs.contiguous().T) if for_weight else None,
         )

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from fedray.core.errors import InputError
 from fedray.core.settings import Fraction, Positive
-from fedray.policies.attack import Attack, LocalView
-from fedray.tasks.images.adversarial import carlini_wagner, climb
+from fedray.policies.attacks.base import Attack, LocalView
+from fedray.policies.attacks.perturbations import carlini_wagner, gradient_ascent
 from fedray.tasks.task import Task
 
 IMAGES_AT_ONCE = 16
@@ -51,7 +51,7 @@ class Fgsm(Adversarial):
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor, view: LocalView) -> Tensor:
         bound = self.epsilon
-        return climb(lambda x: view.loss(model(x), labels), images, images, bound, bound, steps=1)
+        return gradient_ascent(lambda x: view.loss(model(x), labels), images, images, bound, bound, steps=1)
 
 
 class Pgd(Fgsm):
@@ -66,7 +66,7 @@ class Pgd(Fgsm):
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor, view: LocalView) -> Tensor:
         bound = self.epsilon
         start = images + torch.from_numpy(view.rng.uniform(-bound, bound, images.shape)).to(images)
-        return climb(
+        return gradient_ascent(
             lambda x: view.loss(model(x), labels), images, start, bound, bound / 4, self.steps
         )
 

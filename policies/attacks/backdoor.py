@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedray.core.errors import InputError
 from fedray.core.settings import Count, Fraction
-from fedray.policies.attack import Attack, LocalView
+from fedray.policies.attacks.base import Attack, LocalView
 from fedray.tasks.task import Task
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from fedray.core import geometry
-from fedray.policies.attack import InformedAttack, UploadView
+from fedray.policies.attacks.base import InformedAttack, UploadView
 from fedray.policies.defenses.krum import krum_scores
 
 HALVINGS = 20

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 
 from fedray.core.arrays import State
-from fedray.policies.attack import Attack
+from fedray.policies.attacks.base import Attack
 
 
 class ForgedLosses(Attack):

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fedray.core.settings import NonNegative
 from fedray.core.streams import normal_like
-from fedray.core.updates import Payload
-from fedray.policies.attack import Attack, UploadView
+from fedray.core.updates import PayloadKind
+from fedray.policies.attacks.base import Attack, UploadView
 
 
 class Gma(Attack):
@@ -19,7 +19,7 @@ class Gma(Attack):
     """
 
     kind: str = "gma"
-    only_for: ClassVar[Payload | None] = "logits"
+    only_for: ClassVar[PayloadKind | None] = "logits"
     mu: NonNegative = 100.0
 
     def rewrite(self, update: Tensor, view: UploadView) -> Tensor:
@@ -33,7 +33,7 @@ class Sma(Attack):
     """
 
     kind: str = "sma"
-    only_for: ClassVar[Payload | None] = "logits"
+    only_for: ClassVar[PayloadKind | None] = "logits"
     mu: NonNegative = 100.0
     direction: Literal["logits", "sign"] = "logits"
     """The paper's words also fit v - mu x sign(v), which `sign` gives."""

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from fedray.core.settings import Fraction
-from fedray.core.updates import Payload
-from fedray.policies.attack import Attack, LocalView
+from fedray.core.updates import PayloadKind
+from fedray.policies.attacks.base import Attack, LocalView
 from fedray.training.steering import Steering, Trainee
 
 
@@ -19,7 +19,7 @@ class Neurotoxin(Attack):
     """
 
     kind: str = "neurotoxin"
-    only_for: ClassVar[Payload | None] = "weights"
+    only_for: ClassVar[PayloadKind | None] = "weights"
     keep: Fraction = 0.95
     """The share of coordinates that it trains; 1 is the plain attack."""
     scope: Literal["model", "tensor"] = "model"

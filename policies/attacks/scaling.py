@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fedray.core import geometry
 from fedray.core.settings import Fraction, Positive
-from fedray.core.updates import Payload
-from fedray.policies.attack import Attack, LocalView, UploadView
+from fedray.core.updates import PayloadKind
+from fedray.policies.attacks.base import Attack, LocalView, UploadView
 from fedray.training.steering import Steering, Trainee
 
 
@@ -25,7 +25,7 @@ class ModelReplacement(Attack):
     """
 
     kind: str = "model_replacement"
-    only_for: ClassVar[Payload | None] = "weights"
+    only_for: ClassVar[PayloadKind | None] = "weights"
     gamma: Positive | None = None
     """By default 1 / (server rate x own weight in the mean), shared among a round's attackers."""
     bound: Positive | None = None
@@ -65,7 +65,7 @@ class Projected(Attack):
     """
 
     kind: str = "projected"
-    only_for: ClassVar[Payload | None] = "weights"
+    only_for: ClassVar[PayloadKind | None] = "weights"
     bound: Positive = 1.0
 
     def steer(self, trainee: Trainee, view: LocalView) -> Steering:

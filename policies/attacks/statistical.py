@@ -10,7 +10,7 @@ from torch import Tensor
 from fedray.core import geometry
 from fedray.core.errors import InputError
 from fedray.core.settings import Count, NonNegative
-from fedray.policies.attack import InformedAttack, UploadView
+from fedray.policies.attacks.base import InformedAttack, UploadView
 from fedray.tasks.task import Task
 
 Sign = Literal["minus", "plus"]

@@ -3,7 +3,7 @@
 from math import ceil
 
 from fedray.core.settings import NonNegative, Positive
-from fedray.policies.attack import Attack
+from fedray.policies.attacks.base import Attack
 
 
 class Rush(Attack):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from fedray.core.settings import Count
 from fedray.core.updates import Updates
-from fedray.policies.stage import Context, Stage
+from fedray.policies.defenses.base import Context, Stage
 
 
 class Bucketing(Stage):

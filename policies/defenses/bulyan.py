@@ -5,7 +5,7 @@ from fedray.core import geometry
 from fedray.core.settings import Whole
 from fedray.core.updates import Updates
 from fedray.policies.defenses.krum import krum_scores
-from fedray.policies.stage import Context, Stage
+from fedray.policies.defenses.base import Context, Stage
 
 
 class Bulyan(Stage):

@@ -7,7 +7,7 @@ from fedray.core import geometry
 from fedray.core.errors import InputError
 from fedray.core.settings import Count, Positive
 from fedray.core.updates import Updates
-from fedray.policies.stage import Context, Stage
+from fedray.policies.defenses.base import Context, Stage
 
 RADIUS_WINDOW = 30
 FEWEST_FOR_RADIUS = 4

@@ -7,7 +7,7 @@ from fedray.core import geometry
 from fedray.core.settings import NonNegative
 from fedray.core.streams import normal_like
 from fedray.core.updates import Updates
-from fedray.policies.stage import Context, Stage
+from fedray.policies.defenses.base import Context, Stage
 
 
 class Flame(Stage):

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from fedray.core import geometry
 from fedray.core.layout import Layout
-from fedray.core.updates import Payload, Updates
-from fedray.policies.stage import Context, Stage
+from fedray.core.updates import PayloadKind, Updates
+from fedray.policies.defenses.base import Context, Stage
 
 
 class FoolsGold(Stage):
@@ -18,7 +18,7 @@ class FoolsGold(Stage):
     """
 
     kind: str = "foolsgold"
-    only_for: ClassVar[Payload | None] = "weights"
+    only_for: ClassVar[PayloadKind | None] = "weights"
     per_client: ClassVar[bool] = True
     compares: ClassVar[bool] = True
     compare: Literal["all", "last_layer"] = "all"

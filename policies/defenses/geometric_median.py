@@ -5,7 +5,7 @@ from torch import Tensor
 from fedray.core import geometry
 from fedray.core.settings import Count, Positive
 from fedray.core.updates import Updates
-from fedray.policies.stage import Context, Stage
+from fedray.policies.defenses.base import Context, Stage
 
 MOST_ITERATIONS = 3000
 TOLERANCE = 1e-10

@@ -4,7 +4,7 @@ from torch import Tensor
 from fedray.core import geometry
 from fedray.core.settings import Count, Whole
 from fedray.core.updates import Updates
-from fedray.policies.stage import Context, Stage
+from fedray.policies.defenses.base import Context, Stage
 
 
 def krum_scores(distances: Tensor, neighbours: int) -> Tensor:

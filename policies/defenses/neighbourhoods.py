@@ -6,7 +6,7 @@ from torch import Tensor
 from fedray.core import geometry
 from fedray.core.settings import Whole
 from fedray.core.updates import Updates
-from fedray.policies.stage import Context, Stage
+from fedray.policies.defenses.base import Context, Stage
 
 
 class Majority(Stage):

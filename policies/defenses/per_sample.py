@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from fedray.core.settings import Whole
-from fedray.core.updates import Payload, Updates
-from fedray.policies.stage import Context, Stage
+from fedray.core.updates import PayloadKind, Updates
+from fedray.policies.defenses.base import Context, Stage
 
 SMALLEST_PROBABILITY = 1e-8
 
@@ -30,7 +30,7 @@ class Softmax(Stage):
     """
 
     kind: str = "softmax"
-    only_for: ClassVar[Payload | None] = "logits"
+    only_for: ClassVar[PayloadKind | None] = "logits"
     applies_softmax: ClassVar[bool] = True
 
     def transform(self, updates: Updates, context: Context) -> Tensor:
@@ -49,7 +49,7 @@ class Cronus(Stage):
     """
 
     kind: str = "cronus"
-    only_for: ClassVar[Payload | None] = "logits"
+    only_for: ClassVar[PayloadKind | None] = "logits"
     applies_softmax: ClassVar[bool] = True
     compares: ClassVar[bool] = True
     f: Whole = 1

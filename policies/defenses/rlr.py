@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from fedray.core.settings import Count
-from fedray.core.updates import Payload, Updates
-from fedray.policies.stage import Context, Stage
+from fedray.core.updates import PayloadKind, Updates
+from fedray.policies.defenses.base import Context, Stage
 
 
 class Rlr(Stage):
@@ -15,7 +15,7 @@ class Rlr(Stage):
     """
 
     kind: str = "rlr"
-    only_for: ClassVar[Payload | None] = "weights"
+    only_for: ClassVar[PayloadKind | None] = "weights"
     compares: ClassVar[bool] = True
     theta: Count = 4
     """The paper's value for 10 updates a round."""

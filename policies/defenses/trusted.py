@@ -8,7 +8,7 @@ from torch import Tensor
 from fedray.core import geometry
 from fedray.core.settings import Count, NonNegative
 from fedray.core.updates import Updates
-from fedray.policies.stage import Context, Stage
+from fedray.policies.defenses.base import Context, Stage
 
 
 class FlTrust(Stage):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from fedray.core.settings import Count
 from fedray.core.streams import stream, torch_seeded
 from fedray.core.updates import Updates
-from fedray.policies.stage import Context, Stage
+from fedray.policies.defenses.base import Context, Stage
 
 HIDDEN, LATENT, STEPS = 64, 8, 100
 

@@ -17,8 +17,8 @@ from fedray.studies.report.parts import (
 
 MOST_ROWS, MOST_COLUMNS = 100, 250
 HONEST = "#cfd5de"
-WRONGED = ["#e8b339", "#b9862b", "#f3dc8a", "#8c6d31"]
-CAUGHT = ["#0072b2", "#009e73", "#6a51a3", "#56b4e9"]
+FALSE_POSITIVES = ["#e8b339", "#b9862b", "#f3dc8a", "#8c6d31"]
+TRUE_POSITIVES = ["#0072b2", "#009e73", "#6a51a3", "#56b4e9"]
 
 
 def client_map(run: Run) -> Part:
@@ -68,7 +68,7 @@ def _outcomes(updates: pd.DataFrame) -> tuple[np.ndarray, dict[str, str]]:
     attacked, stages = updates["attack"].notna(), updates["rejected_by"]
     names = list(enumerate(stages.dropna().unique()))
     kinds = [("honest, not rejected", HONEST, ~attacked & stages.isna())]
-    for who, palette, mask in (("honest", WRONGED, ~attacked), ("attacked", CAUGHT, attacked)):
+    for who, palette, mask in (("honest", FALSE_POSITIVES, ~attacked), ("attacked", TRUE_POSITIVES, attacked)):
         kinds += [
             (f"{who}, rejected by {name}", palette[index % len(palette)], mask & (stages == name))
             for index, name in names

@@ -5,7 +5,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from safetensors.numpy import load_file
 
-from fedray.engine.exchanges.specimens import SLICES
+from fedray.tasks.segmentation.sample_slices import SLICES
 from fedray.runs.reader import Run
 from fedray.studies.report.parts import COLOURS, Part, add_legend, figure_part, new_figure
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedray.engine.setup import Setup
+from fedray.config.setup import Setup
 from fedray.studies.search.spaces import Changes
 
 INFEASIBLE = 1e9

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedray.config.search import Range
 from fedray.config.writing import plain
-from fedray.engine.setup import Setup
+from fedray.config.setup import Setup
 
 if TYPE_CHECKING:
     from optuna import Trial

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from fedray.engine.setup import Setup
+from fedray.config.setup import Setup
 from fedray.monitor.exporter import Exporter
 from fedray.runs import files
 from fedray.runs.reader import Run
 from fedray.runs.writer import decisive
-from fedray.studies.forks import history
-from fedray.studies.lanes import Lanes, Leg
+from fedray.studies.prefixes import history
+from fedray.studies.executor import Executor, Segment
 from fedray.studies.sweep import PREFIXES
 
 TRIALS = "trials"
@@ -21,7 +21,7 @@ TRIALS = "trials"
 
 class Trials:
     def __init__(self, root: Path, exporter: Exporter | None) -> None:
-        self.root, self.lanes = root, Lanes(root, exporter, ended=lambda _: None)
+        self.root, self.lanes = root, Executor(root, exporter, ended=lambda _: None)
 
     def folder(self, setup: Setup) -> Path:
         content = decisive(setup.scenario, with_paths=False), setup.data_fingerprint
@@ -32,7 +32,7 @@ class Trials:
         self, setups: Sequence[Setup], shared: int, actors: int | None, until: int | None = None
     ) -> None:
         """Runs that agree in their first `shared` rounds compute those once."""
-        prefixes, legs = {}, {}
+        prefixes, segments = {}, {}
         for setup in setups:
             folder, parent = self.folder(setup), None
             if _reached(folder, until or setup.scenario.rounds, finished=until is None):
@@ -40,10 +40,10 @@ class Trials:
             if 0 < shared < min(until or setup.scenario.rounds, setup.scenario.rounds):
                 parent = self.root / PREFIXES / f"{history(setup.scenario, shared)[:12]}-{shared}"
                 if not _reached(parent, shared):
-                    prefixes[parent] = Leg(setup, parent, "", actors, pause_after=shared)
-            legs[folder] = Leg(setup, folder, "", actors, parent, until)
+                    prefixes[parent] = Segment(setup, parent, "", actors, pause_after=shared)
+            segments[folder] = Segment(setup, folder, "", actors, parent, until)
         self.lanes.run(list(prefixes.values()))
-        self.lanes.run(list(legs.values()))
+        self.lanes.run(list(segments.values()))
 
     def run(self, setup: Setup) -> Run:
         return Run(self.folder(setup))

@@ -4,7 +4,7 @@ import pandas as pd
 
 from fedray.core.errors import InputError, suggest
 from fedray.tasks.labels import encode_labels, in_training_spelling
-from fedray.tasks.sheets import SAME_ROWS, SheetData, as_text
+from fedray.tasks.table_reading import SAME_ROWS, TableData, as_text
 from fedray.tasks.splits import split_rows
 from fedray.tasks.task import Examples, Task
 from fedray.tasks.text.task import TextTask
@@ -13,7 +13,7 @@ from fedray.tasks.text.task import TextTask
 LINK = r"(?i)(?:https?://|www\.)[!-~]+"
 
 
-class Text(SheetData):
+class Text(TableData):
     """Sentences and their classes, from a table.
 
     Links are cut out. Rows with no text or no label are dropped, and so are repeats, whatever

@@ -1,0 +1,1 @@
+"""Joining or starting Ray, and fitting a run to its resources."""

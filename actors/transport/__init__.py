@@ -1,0 +1,1 @@
+"""How jobs and uploads move between the server and the client actors."""

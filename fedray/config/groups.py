@@ -1,0 +1,90 @@
+"""The scenario's blocks about clients and attackers."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from fedray.core.errors import InputError
+from fedray.core.settings import Count, Fraction, Name, Settings, Whole
+from fedray.config.latency import AnyLatency, Lognormal
+from fedray.policies.attacks.base import KNOWLEDGE, Attack, Knowledge
+from fedray.policies.attacks.schedule import Entry
+from fedray.tasks.partitions import AnyPartition, Iid
+from fedray.tasks.task import AnyModel
+from fedray.training.settings import Train
+
+MAX_CLIENTS = 10_000_000
+
+
+class Members(Settings):
+    """Which clients. A share or a count is drawn at random from those not yet in a group."""
+
+    fraction: Fraction | None = None
+    """Of all clients, rounded to the nearest count."""
+    count: Whole | None = None
+    ids: list[Whole] | None = None
+    """Clients are numbered from 0."""
+    values: list[str] | None = None
+    """With a partition `by` a column, the clients that hold these values of it."""
+    min_rows: Count = 1
+    """Draw only among the clients that hold so many rows."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if [self.fraction, self.count, self.ids, self.values].count(None) != 3:
+            raise InputError("give exactly one of `fraction`, `count`, `ids` and `values`.")
+        if self.fraction is None and self.count is None and self.min_rows > 1:
+            raise InputError("is for clients that are drawn, and these are named.", ("min_rows",))
+        return self
+
+
+class Group(Settings):
+    name: Name | None = None
+    clients: Members
+    latency: AnyLatency | None = None
+    train: Train | None = None
+    """Laid over the scenario's `train`."""
+
+
+class ClientGroup(Group):
+    """Clients with settings of their own."""
+
+    model: AnyModel | None = None
+    """Only for an exchange in which no weights travel."""
+
+
+class AttackerGroup(Group):
+    """Clients who attack on a schedule. Its `latency` and `train` hold for attacked jobs only."""
+
+    knowledge: Knowledge | None = None
+    """`own` update only, `colluding` with the group's honest updates, or `omniscient` with
+    everyone else's. By default the least that its attacks need."""
+    joins: Count = 1
+    """The first round in which these clients can be dispatched at all."""
+    holds_share: bool = True
+    """With `false`, the partition deals the rows to the other clients only. Each of these
+    attackers then trains on a random sample of all training rows, of the mean client's size."""
+    schedule: list[Entry] = []
+    """The first entry that matches applies; with none, they train honestly."""
+
+    @model_validator(mode="after")
+    def _enough_knowledge(self) -> Self:
+        attacks = [attack for entry in self.schedule for attack in entry.attack]
+        neediest = max(
+            attacks, key=lambda attack: KNOWLEDGE.index(attack.knowledge), default=Attack
+        )
+        self.knowledge = self.knowledge or neediest.knowledge
+        if KNOWLEDGE.index(self.knowledge) < KNOWLEDGE.index(neediest.knowledge):
+            raise InputError(f"its attacks need at least `{neediest.knowledge}`.", ("knowledge",))
+        return self
+
+
+class Clients(Settings):
+    count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
+    """By default 20, or one a value with a partition by column."""
+    partition: AnyPartition = Field(default_factory=Iid)
+    """Authored text goes by author, and scans by patient, unless this says otherwise."""
+    latency: AnyLatency = Field(default_factory=Lognormal)
+    drop_rate: Annotated[float, Field(ge=0, le=0.99)] = 0.0
+    """The chance that a job never comes back."""
+    groups: list[ClientGroup] = []

@@ -1,0 +1,177 @@
+"""The simulated clients: a few numbers each, so that a million cost little."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedray.core.arrays import Array
+from fedray.core.errors import InputError, under
+from fedray.core.streams import stream
+from fedray.config.groups import Group
+from fedray.config.latency import Latency
+from fedray.tasks.partitions import ByColumn
+from fedray.tasks.task import Task
+
+if TYPE_CHECKING:
+    from fedray.config.scenario import Scenario
+
+NONE = -1
+
+
+@dataclass(frozen=True)
+class Population:
+    rows: Array
+    """Training row numbers, client after client, and rising within each. Only attackers that
+    hold no share have rows that another client has too."""
+    starts: Array
+    group: Array
+    """Each client's place in `clients.groups`, or NONE."""
+    attacker_group: Array
+    """Each client's place in `attackers`, or NONE."""
+    latency: Array
+    attack_latency: Array
+    """The usual latency of a client's attacked jobs."""
+
+    def __len__(self) -> int:
+        return len(self.group)
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.diff(self.starts)
+
+    @cached_property
+    def _members(self) -> list[Array]:
+        return [np.flatnonzero(self.attacker_group == attacker_group) for attacker_group in range(self.attacker_group.max() + 1)]
+
+    def members(self, attacker_group: int) -> Array:
+        return self._members[attacker_group] if attacker_group < len(self._members) else np.arange(0)
+
+    def rows_of(self, client: int) -> Array:
+        return self.rows[self.starts[client] : self.starts[client + 1]]
+
+
+def populate(scenario: "Scenario", task: Task, count: int) -> Population:
+    clients, seed = scenario.clients, scenario.seed
+    if count > len(task.splits["train"]):
+        message = f"{len(task.splits['train'])} training rows are too few for {count} clients."
+        raise InputError(message, ("clients", "count"))
+    with under("attackers"):
+        shareless = _without_share(scenario, count)
+    sharing = np.flatnonzero(~shareless)
+    with under("clients", "partition"):
+        dealt = clients.partition.owners(task, len(sharing), stream(seed, "partition"))
+    owners = np.append(sharing, count)[dealt]
+    rows, sizes = _rows_by_client(owners, shareless, seed)
+    holders = partial(_holders, scenario, task, owners, count)
+    with under("clients", "latency"):
+        latency = clients.latency.usual(count, stream(seed, "latency"))
+    with under("clients", "groups"):
+        group = _assign(clients.groups, sizes, stream(seed, "groups"), holders)
+        latency = _own_latencies(latency, clients.groups, group, seed)
+    with under("attackers"):
+        attacker_group = _assign(scenario.attackers, sizes, stream(seed, "attackers"), holders)
+        attack_latency = _own_latencies(latency, scenario.attackers, attacker_group, seed)
+    starts = np.concatenate([[0], sizes.cumsum()])
+    return Population(rows, starts, group, attacker_group, latency, attack_latency)
+
+
+def _without_share(scenario: "Scenario", count: int) -> Array:
+    """A mask of the attackers that the partition passes over."""
+    groups = scenario.attackers
+    shareless = [index for index, group in enumerate(groups) if not group.holds_share]
+    if not shareless:
+        return np.zeros(count, dtype=bool)
+    key = shareless[0], "holds_share"
+    if isinstance(scenario.clients.partition, ByColumn):
+        raise InputError("with a partition `by` a column, each client is one of its values.", key)
+    for index, group in enumerate(groups):
+        if group.clients.min_rows > 1 or group.clients.values:
+            message = "can't go by rows, as with `holds_share: false` attackers are chosen first."
+            raise InputError(message, (index, "clients"))
+    # As no group goes by its rows, the draw after the partition gives these same clients.
+    attacker_group = _assign(groups, np.ones(count), stream(scenario.seed, "attackers"), lambda _: [])
+    mask = np.isin(attacker_group, shareless)
+    if mask.all():
+        raise InputError("no client is left to hold the training rows.", key)
+    return mask
+
+
+def _rows_by_client(owners: Array, shareless: Array, seed: int) -> tuple[Array, Array]:
+    """The row numbers client after client, and how many each has."""
+    count, total = len(shareless), len(owners)
+    attackers = np.flatnonzero(shareless)
+    size = total // (count - len(attackers))
+    samples = [
+        np.sort(stream(seed, "sample", client).choice(total, size, replace=False))
+        for client in attackers.tolist()
+    ]
+    owners = np.concatenate([owners, attackers.repeat(size)])
+    sizes = np.bincount(owners, minlength=count)[:count]
+    order = owners.argsort(kind="stable")[: sizes.sum()]
+    return np.concatenate([np.arange(total), *samples])[order], sizes
+
+
+def _holders(
+    scenario: "Scenario", task: Task, owners: Array, count: int, values: list[str]
+) -> list[int]:
+    partition = scenario.clients.partition
+    if not isinstance(partition, ByColumn):
+        raise InputError("needs `clients.partition: {kind: by, column: ...}`.")
+    holders = partition.holders(task, owners, values)
+    if count in holders:
+        message = "is not among those drawn for clients.count. Leave the count out."
+        raise InputError(message, (holders.index(count),))
+    return holders
+
+
+def _assign(
+    groups: Sequence[Group],
+    sizes: Array,
+    rng: np.random.Generator,
+    holders: Callable[[list[str]], list[int]],
+) -> Array:
+    """Named clients first. The rest come from one shuffle, so a larger share is a superset."""
+    count = len(sizes)
+    assigned = np.full(count, NONE, dtype=np.int16)
+    for index, group in enumerate(groups):
+        for place, client in enumerate(group.clients.ids or []):
+            key = (index, "clients", "ids", place)
+            if client >= count:
+                raise InputError(f"there is no client {client}: ids run to {count - 1}.", key)
+            if assigned[client] != NONE:
+                raise InputError(f"client {client} is listed twice.", key)
+            assigned[client] = index
+        with under(index, "clients", "values"):
+            values = group.clients.values
+            for place, client in enumerate(holders(values) if values else []):
+                # With fewer clients than values, one client may hold several of the group's.
+                if assigned[client] not in (NONE, index):
+                    raise InputError(f"its client, {client}, is in another group.", (place,))
+                assigned[client] = index
+
+    free = rng.permutation(count) if groups else np.arange(0)
+    for index, group in enumerate(groups):
+        fit = free[(assigned[free] == NONE) & (sizes[free] >= group.clients.min_rows)]
+        share = group.clients.fraction or 0
+        wanted = group.clients.count or int(share * count + 0.5)
+        if share and not wanted:
+            message = f"{share} of {count} clients rounds to nobody. Give a `count`."
+            raise InputError(message, (index, "clients"))
+        if wanted > len(fit):
+            message = f"asks for {wanted} clients, but only {len(fit)} are left."
+            raise InputError(message, (index, "clients"))
+        assigned[fit[:wanted]] = index
+    return assigned
+
+
+def _own_latencies(usual: Array, groups: Sequence[Group], assigned: Array, seed: int) -> Array:
+    for index, group in enumerate(groups):
+        own: Latency | None = group.latency
+        if own is not None:
+            with under(index, "latency"):
+                drawn = own.usual(len(usual), stream(seed, "latency"))
+            usual = np.where(assigned == index, drawn, usual)
+    return usual

@@ -1,0 +1,58 @@
+"""Runs that come before a run: a warm start, and the model that attackers poison against."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
+
+from fedray.core.settings import Count, Settings
+from fedray.tasks.task import AnyModel
+from fedray.training.settings import Train
+
+if TYPE_CHECKING:
+    from fedray.config.scenario import Scenario
+
+CENTRAL_TRAIN = {"epochs": 1, "max_steps": None, "prox_mu": 0.0, "keep_optimizer": True}
+
+
+class WarmStart(Settings):
+    """A run with no attackers and no defense, whose weights this one starts from."""
+
+    kind: Literal["central", "federated"] = "central"
+    """One learner with all training rows, or the scenario's own clients and protocol."""
+    rounds: Count = 5
+    """A central round is an epoch."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Apart from the scenario's, so that a study's seeds share it."""
+    train: Train | None = None
+    """Laid over the scenario's `train`."""
+
+    def inherited(self, train: dict[str, Any]) -> dict[str, Any]:
+        return train | {"report_losses": False} | (CENTRAL_TRAIN if self.kind == "central" else {})
+
+    def document(self, scenario: "Scenario") -> dict[str, Any]:
+        """That run's scenario."""
+        assert self.train is not None
+        kept = {"plugins", "data", "model", "init", "exchange", "backdoor", "checkpoint"}
+        kept |= {"clients", "protocol", "server"} if self.kind == "federated" else set()
+        return {
+            "name": "warm-start",
+            "seed": self.seed,
+            "rounds": self.rounds,
+            "clients": {"count": 1, "partition": "iid"},
+            "train": self.train.model_dump(),
+            "evaluate": {"every": max(1, self.rounds // 10), "split": scenario.evaluate.split},
+        } | scenario.model_dump(mode="json", include=kept)
+
+
+class Surrogate(WarmStart):
+    """A run with no attackers and no defense, whose frozen model attacks such as `fgsm` poison
+    their rows against. Such an attack adds a central one of at most 20 rounds by itself.
+    """
+
+    model: AnyModel | None = None
+    """By default the scenario's."""
+
+    def document(self, scenario: "Scenario") -> dict[str, Any]:
+        assert self.model is not None
+        own = {"name": "surrogate", "model": self.model.model_dump(mode="json")}
+        return super().document(scenario) | own | {"init": None, "backdoor": None}

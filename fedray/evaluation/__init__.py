@@ -1,0 +1,1 @@
+"""Metrics beyond the task's own: detection, lifespan, privacy and per-client scores."""

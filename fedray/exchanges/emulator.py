@@ -1,0 +1,79 @@
+"""Fitting an emulator to the blocks that it stands in for, as Xiao et al.'s code does."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedray.core.layout import flatten
+from fedray.tasks.task import Task
+from fedray.models.transformer import Classifier
+from fedray.tasks.text.pretrained import transformers
+from fedray.tasks.text.task import TextTask
+from fedray.training.job import TrainingContext, TrainingJob
+from fedray.training.settings import Train
+
+HIDDEN_WEIGHT = 30
+
+
+def distil_emulator(
+    model: Classifier,
+    task: Task,
+    last_middle_block: nn.Module,
+    emulator: nn.ModuleList,
+    emulating: Callable[[], AbstractContextManager[None]],
+    settings: Train,
+    rng: np.random.Generator,
+) -> None:
+    """Lowers 30 x mean((h_emulator - h_full)^2) / mean(h_full^2) on the public rows, where h is
+    what leaves the middle. For a decoder, the language-model loss is added.
+    """
+    public, vocabulary = task.splits["public"], _language_head(task)
+    parameters = list(emulator.requires_grad_(True).parameters())
+    optimizer = torch.optim.AdamW(parameters, lr=settings.rate, weight_decay=0)
+    job = TrainingJob(flatten(emulator).numpy(), np.arange(len(public)), rng)
+    model.eval()
+    for rows in job.batches(TrainingContext(settings, public, task.loss, len(public))):
+        inputs = model.encode(task.batch(public, rows)[0])
+        real = inputs["attention_mask"].bool()
+        with torch.no_grad():
+            wanted, _ = _hidden_states(model, last_middle_block, inputs)
+        with emulating():
+            found, final = _hidden_states(model, emulator[-1], inputs)
+        loss = HIDDEN_WEIGHT * (found - wanted)[real].square().mean() / wanted[real].square().mean()
+        if vocabulary is not None and real[:, 1:].any():
+            logits = vocabulary(final[:, :-1][real[:, 1:]])
+            loss = loss + nn.functional.cross_entropy(
+                logits, inputs["input_ids"][:, 1:][real[:, 1:]]
+            )
+        loss.backward(inputs=parameters)
+        optimizer.step()
+        optimizer.zero_grad()
+    emulator.requires_grad_(False)
+
+
+def _hidden_states(
+    model: Classifier, block: nn.Module, inputs: dict[str, Tensor]
+) -> tuple[Tensor, Tensor]:
+    """After `block`, and after the whole model."""
+    seen: list[Any] = []
+    with block.register_forward_hook(lambda _block, _inputs, output: seen.append(output)):
+        final = model.network.base_model(**inputs).last_hidden_state
+    return seen[0][0] if isinstance(seen[0], tuple) else seen[0], final
+
+
+def _language_head(task: Task) -> nn.Module | None:
+    assert isinstance(task, TextTask) and task.pretrained is not None
+    library, files = transformers(), task.pretrained
+    kind = type(files.config())
+    if (
+        kind in library.MODEL_FOR_MASKED_LM_MAPPING
+        or kind not in library.MODEL_FOR_CAUSAL_LM_MAPPING
+    ):
+        return None
+    decoder = files.load(library.AutoModelForCausalLM)
+    head: nn.Module = decoder.get_output_embeddings()
+    return head.requires_grad_(False)

@@ -1,0 +1,205 @@
+"""FedMD: clients keep their own models, and only their logits on public rows travel."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedray.core.arrays import Array, State
+from fedray.core.errors import InputError, under
+from fedray.core.layout import Layout, assign, named_tensors
+from fedray.core.settings import Count, Positive, Whole
+from fedray.core.updates import Updates
+from fedray.exchanges.base import Exchange, ExchangePlan
+from fedray.exchanges.logit_clients import LogitClients, own_model
+from fedray.core.jobs import ClientBuilder, Order, Workers
+from fedray.config.population import NONE
+from fedray.config.server import ServerSettings
+from fedray.config.setup import Setup
+from fedray.tasks.task import Metrics
+from fedray.tasks.text.pretrained import Pretrained
+from fedray.tasks.text.task import TextTask
+from fedray.training.choice import check_batch_norm, choose_trainer
+
+MOST_CLIENTS_NAMED = 32
+SHARES = ("accuracy", "balanced_accuracy")
+
+
+class Logits(Exchange):
+    """A job fits its own model to the consensus on the public rows, trains on its private rows,
+    and uploads its logits on the public rows. The chain's aggregate is the next consensus.
+
+    Clients keep their optimizer, which is Adam by default, and a tenth of the rows is public
+    by default. Li and Wang, "FedMD: Heterogenous Federated Learning via Model Distillation".
+    """
+
+    kind: str = "logits"
+    shares_model: ClassVar[bool] = False
+    train_defaults: ClassVar[dict[str, Any]] = {"optimizer": "adam", "keep_optimizer": True}
+    public_fraction: ClassVar[float] = 0.1
+
+    loss: Literal["mae", "mse", "kl"] = "mae"
+    """Of the distillation: on logits, or KL(consensus, own) on their softmax."""
+    temperature: Positive = 1.0
+    """For `kl`."""
+    epochs: Count = 1
+    """Of distillation in each job."""
+    pretrain_epochs: Whole = 0
+    """On private rows, before a client's first job."""
+    compare_alone: bool = False
+    """Each client also trains a copy that never distils, to show what it gains."""
+
+    def distillation_loss(self, outputs: Tensor, consensus: Tensor) -> Tensor:
+        if self.loss != "kl":
+            gap = outputs - consensus
+            return (gap.abs() if self.loss == "mae" else gap * gap).mean(dim=1)
+        own, target = outputs / self.temperature, consensus / self.temperature
+        divergence = target.softmax(dim=1) * (target.log_softmax(dim=1) - own.log_softmax(dim=1))
+        return divergence.sum(dim=1) * self.temperature**2
+
+    def check(self, setup: Setup) -> ExchangePlan:
+        scenario = setup.scenario
+        refusals = {
+            ("exchange",): (not setup.task.classifies, "logits are exchanged to classify rows."),
+            ("data", "public_fraction"): (
+                not len(setup.task.splits["public"]),
+                "logits are exchanged on public rows; give a share above 0.",
+            ),
+            ("protocol",): (
+                scenario.protocol.mixes_models,
+                f"{scenario.protocol.kind} mixes models, and none travel. Use sync or fedbuff.",
+            ),
+            ("protocol", "sampling"): (
+                scenario.protocol.divisor is not None,
+                "a fixed divisor would shrink the consensus.",
+            ),
+            ("server",): (
+                scenario.server != ServerSettings(weights=scenario.server.weights),
+                "the aggregate replaces the consensus, so there is no server optimizer to set.",
+            ),
+            ("train", "prox_mu"): (bool(scenario.train.prox_mu), "there is no global model."),
+            ("train", "decay"): (
+                any(train.decay.kind != "none" for train in scenario.trains().values()),
+                "is not offered with logits.",
+            ),
+            ("init",): (scenario.init is not None, "there is no global model to start from."),
+            ("attackers",): (
+                not len(honest_clients(setup)),
+                "metrics are those of the honest clients, and there is none.",
+            ),
+        }
+        for key, (refused, reason) in refusals.items():
+            if refused:
+                raise InputError(reason, key)
+
+        paths = {}
+        for index, client in zip(
+            *np.unique(setup.population.group, return_index=True), strict=True
+        ):
+            group = setup.group_of(client)
+            with under(
+                *(("clients", "groups", int(index)) if group and group.model else ()), "model"
+            ):
+                model = own_model(setup, client)
+                setup.task.check_model(model)
+            train = setup.train_of(client, attacked=False)
+            sizes = setup.population.sizes[setup.population.group == index]
+            for settings in filter(None, [train, *(one.train for one in scenario.attackers)]):
+                check_batch_norm(model, settings, sizes)
+            path = choose_trainer(model, setup.task, train)
+            paths[str(group.name) if group else "clients"] = (
+                f"{Layout.of(model).size:,} weights, {path}"
+            )
+        return ExchangePlan(logit_layout(setup).size, paths, leak="the clients' own models are stored")
+
+    def server(self, setup: Setup) -> "LogitServer":
+        return LogitServer(setup, self)
+
+
+def honest_clients(setup: Setup) -> list[int]:
+    """Those in no attacker group, whether or not its schedule ever applies."""
+    return np.flatnonzero(setup.population.attacker_group == NONE).tolist()
+
+
+def logit_layout(setup: Setup) -> Layout:
+    return Layout({"logits": (len(setup.task.splits["public"]), len(setup.task.classes))})
+
+
+def _with_model_files(
+    setup: Setup, exchange: Logits, unpack: Callable[[], Pretrained], device: str
+) -> LogitClients:
+    """Each client builds a model of its own, perhaps on a node that shares no disk."""
+    assert isinstance(setup.task, TextTask)
+    task = replace(setup.task, pretrained=unpack())
+    return LogitClients(replace(setup, task=task), exchange, device)
+
+
+class LogitServer:
+    def __init__(self, setup: Setup, exchange: Logits) -> None:
+        self.setup, self.exchange = setup, exchange
+        self.layout = logit_layout(setup)
+        self.version: Array = np.zeros(0, dtype=np.float32)
+        """Empty until there is a consensus."""
+        self.evaluated: dict[int, Array] = {}
+        # A result carries the client's weights and two moments besides its logits.
+        self.result_bytes = 4 * (self.layout.size + 3 * Layout.of(own_model(setup, 0)).size)
+
+    def clients(self) -> ClientBuilder:
+        task = self.setup.task
+        if isinstance(task, TextTask) and task.pretrained is not None:
+            return partial(_with_model_files, self.setup, self.exchange, task.pretrained.packed())
+        return partial(LogitClients, self.setup, self.exchange)
+
+    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Callable[[], Updates]) -> bool:
+        if not aggregate.isfinite().all():
+            return False
+        self.version = aggregate.numpy().copy()
+        return True
+
+    def trusted_update(self, round_: int) -> Tensor:
+        raise NotImplementedError("stages that need it are refused with logits")
+
+    def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
+        """Each honest client distils a copy of its model, which is scored and not kept."""
+        clients = honest_clients(self.setup)
+        orders = [Order(client, None, round_, None, states.get(client)) for client in clients]
+        scores: dict[int, Metrics] = {}
+        for client, result in zip(
+            clients, workers.work(orders, {round_: self.version}), strict=True
+        ):
+            assert result.state is not None
+            scores[client], self.evaluated[client] = result.state["scores"], result.state["weights"]
+
+        metrics = {name: fmean(own[name] for own in scores.values()) for name in scores[clients[0]]}
+        metrics |= {f"worst_{name}": min(own[name] for own in scores.values()) for name in SHARES}
+        if len(clients) <= MOST_CLIENTS_NAMED:
+            metrics |= {
+                f"client_{client}_{name}": value
+                for client, own in scores.items()
+                for name, value in own.items()
+                if name in ("accuracy", "alone_accuracy", "accuracy_gain")
+            }
+        return metrics
+
+    def result(self) -> dict[str, Array]:
+        tensors = {"consensus": self.version.reshape(-1, len(self.setup.task.classes))}
+        for client, weights in self.evaluated.items():
+            model = own_model(self.setup, client)
+            assign(model, torch.tensor(weights))
+            for name, tensor in named_tensors(model).items():
+                tensors[f"client_{client}.{name}"] = tensor.numpy()
+        return tensors
+
+    def exports(self) -> dict[str, Array]:
+        return {}
+
+    def snapshot(self) -> State:
+        return {"version": self.version}
+
+    def restore(self, state: State) -> None:
+        self.version = state["version"]

@@ -1,0 +1,179 @@
+"""Offsite tuning: the data owners never see the middle of the model, nor the server their rows."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from safetensors.numpy import save
+from torch import Tensor, nn
+
+from fedray.core.arrays import Array, State
+from fedray.core.errors import InputError
+from fedray.core.layout import assign, flatten, trainable
+from fedray.core.settings import Count, Positive, Whole
+from fedray.core.streams import stream, torch_seeded
+from fedray.exchanges.adapters import Adapters, tokenizer_saver
+from fedray.exchanges.base import ExchangePlan
+from fedray.exchanges.deltas import DeltaServer
+from fedray.core.jobs import ClientBuilder, Workers
+from fedray.config.setup import Setup
+from fedray.tasks.task import Metrics
+from fedray.models.transformer import Classifier, saved
+from fedray.exchanges.emulator import distil_emulator
+from fedray.training.job import TrainingContext, TrainingJob
+from fedray.training.sequential import SequentialTrainer
+
+
+class Offsite(Adapters):
+    """Clients train the model's outer blocks and its head around a frozen emulator: the middle
+    blocks with some dropped. The server plugs the result into the full model.
+
+    `offsite_accuracy` is with the emulator. `plugin_accuracy`, like every other metric, is with
+    the full middle and the head that was trained offsite. Xiao et al., "Offsite-Tuning:
+    Transfer Learning without Full Model".
+    """
+
+    kind: str = "offsite"
+    adapter_blocks: Count = 2
+    """At each end of the model."""
+    emulator_blocks: Annotated[int, Field(ge=2)] | None = None
+    """How many middle blocks are kept, evenly spaced; by default half."""
+    distil_epochs: Whole = 0
+    """The server first fits the emulator to the full middle, on the public rows."""
+    distil_lr: Positive = 1e-4
+    plugin_head: Literal["reuse", "also_leaky"] = "reuse"
+    """With `also_leaky` the server ends by training a new head on everyone's private rows, which
+    breaks the privacy that offsite tuning is for, and reports `leaky_plugin_accuracy`."""
+    leaky_epochs: Count = 10
+    leaky_lr: Positive = 1e-5
+
+    def kept(self, blocks: int) -> list[int]:
+        """The emulator's blocks, counted from the first middle one."""
+        middle = blocks - 2 * self.adapter_blocks
+        count = self.emulator_blocks or max(2, middle // 2)
+        if count > middle:
+            raise InputError(
+                f"this model has {blocks} blocks, too few for {self.adapter_blocks} at each end "
+                f"and an emulator of {count}.",
+                ("exchange",),
+            )
+        return [round(index * (middle - 1) / (count - 1)) for index in range(count)]
+
+    def adapt(self, classifier: Classifier) -> Classifier:
+        blocks = getattr(*classifier.blocks())
+        classifier.network.base_model.requires_grad_(False)
+        for block in (*blocks[: self.adapter_blocks], *blocks[-self.adapter_blocks :]):
+            block.requires_grad_(True)
+        return classifier
+
+    def check(self, setup: Setup) -> ExchangePlan:
+        outline = super().check(setup)
+        if self.distil_epochs and not len(setup.task.splits["public"]):
+            message = "the emulator is distilled on public rows. Set data.public_fraction."
+            raise InputError(message, ("exchange", "distil_epochs"))
+        blocks = len(getattr(*self.outline(setup).blocks()))
+        middle = blocks - 2 * self.adapter_blocks
+        kept = f"keeps blocks {', '.join(map(str, self.kept(blocks)))} of the middle {middle}"
+        leak = "the leaky head trains on private rows" if self.plugin_head != "reuse" else None
+        return replace(outline, paths=outline.paths | {"emulator": kept}, leak=leak or outline.leak)
+
+    def server(self, setup: Setup) -> "OffsiteServer":
+        return OffsiteServer(setup, self)
+
+
+class OffsiteServer(DeltaServer):
+    """One model, whose middle is swapped for the emulator when needed."""
+
+    model: Classifier
+
+    def __init__(self, setup: Setup, exchange: Offsite) -> None:
+        super().__init__(setup, exchange.initial_model(setup))
+        self.exchange, self.leaky_head = exchange, dict[str, Array]()
+        self.place = self.model.blocks()
+        full, ends = getattr(*self.place), exchange.adapter_blocks
+        emulator = nn.ModuleList(deepcopy(full[ends + index]) for index in exchange.kept(len(full)))
+        self.small = nn.ModuleList([*full[:ends], *emulator, *full[-ends:]])
+        if exchange.distil_epochs:
+            distil_emulator(
+                self.model,
+                setup.task,
+                full[-ends - 1],
+                emulator,
+                self.emulating,
+                setup.scenario.train.model_copy(
+                    update={"lr": exchange.distil_lr, "epochs": exchange.distil_epochs}
+                ),
+                stream(setup.scenario.seed, "emulator"),
+            )
+
+    @contextmanager
+    def emulating(self) -> Iterator[None]:
+        full = getattr(*self.place)
+        setattr(*self.place, self.small)
+        try:
+            yield
+        finally:
+            setattr(*self.place, full)
+
+    def clients(self) -> ClientBuilder:
+        with self.emulating():
+            return super().clients()
+
+    def trusted_update(self, round_: int) -> Tensor:
+        # With the emulator, as it is to be compared with the clients' updates.
+        with self.emulating():
+            return super().trusted_update(round_)
+
+    def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
+        metrics = super().evaluate(round_, states, workers)
+        with self.emulating():
+            offsite = self._accuracy(self.model)
+        metrics |= {"offsite_accuracy": offsite, "plugin_accuracy": metrics["accuracy"]}
+        if self.exchange.plugin_head == "also_leaky" and round_ == self.setup.scenario.rounds:
+            metrics["leaky_plugin_accuracy"] = self._accuracy(self._with_leaky_head())
+        return metrics
+
+    def _accuracy(self, model: nn.Module) -> float:
+        task = self.setup.task
+        examples = task.splits[self.setup.scenario.evaluate.split]
+        return task.score(task.predict(model, examples), torch.tensor(examples.labels))["accuracy"]
+
+    def _with_leaky_head(self) -> Classifier:
+        scenario, task, exchange = self.setup.scenario, self.setup.task, self.exchange
+        model, rng = deepcopy(self.model), stream(scenario.seed, "leaky head")
+        model.network.base_model.requires_grad_(False)
+        with torch_seeded(rng):
+            for head in model.heads().values():
+                for layer in head.modules():
+                    if isinstance(layer, nn.Linear):
+                        layer.reset_parameters()
+
+        trainer, rows = SequentialTrainer(model, task, "cpu"), np.arange(len(task.splits["train"]))
+        changes = {"lr": exchange.leaky_lr, "epochs": 1, "keep_optimizer": True, "prox_mu": 0.0}
+        settings, weights, kept = (
+            scenario.train.model_copy(update=changes),
+            flatten(model).numpy(),
+            None,
+        )
+        for epoch in range(exchange.leaky_epochs):
+            decayed = settings.after(epoch, exchange.leaky_epochs)
+            context = TrainingContext(decayed, task.splits["train"], task.loss, len(rows))
+            trained = trainer.train([TrainingJob(weights, rows, rng, kept)], context)
+            weights, kept = trained.weights[0], trained.optimizers[0]
+        assign(model, torch.from_numpy(weights))
+        self.leaky_head = {name: value.detach().numpy() for name, value in trainable(model).items()}
+        return model
+
+    def exports(self) -> dict[str, Array]:
+        self.current_model()
+        files = saved(
+            "transformers", self.model.network.save_pretrained, tokenizer_saver(self.setup)
+        )
+        if self.leaky_head:
+            files["leaky_head.safetensors"] = np.frombuffer(save(self.leaky_head), dtype=np.uint8)
+        return files

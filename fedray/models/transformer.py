@@ -1,0 +1,106 @@
+"""A transformer behind the plain interface that training expects, and how it is handed on."""
+
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from fedray.core.arrays import Array
+from fedray.core.errors import InputError, under
+from fedray.tasks.text.task import PADDING
+
+
+class Flattened(nn.Module):
+    """One linear layer on the hidden states of all positions, padding included."""
+
+    def __init__(self, base_model: Any, length: int, classes: int) -> None:
+        super().__init__()
+        self.base_model, self.config = base_model, base_model.config
+        self.score = nn.Linear(length * self.config.hidden_size, classes)
+
+    def forward(self, **inputs: Tensor) -> SimpleNamespace:
+        hidden = self.base_model(**inputs).last_hidden_state
+        return SimpleNamespace(logits=self.score(hidden.flatten(1)))
+
+    def save_pretrained(self, folder: Path) -> None:
+        self.base_model.save_pretrained(folder)
+        save_file(self.score.state_dict(), folder / "head.safetensors")
+
+
+class Transformer(nn.Module):
+    """A pretrained network that reads padded token ids."""
+
+    one_by_one_because = "its batches differ in length"
+
+    def __init__(self, network: Any, autocast: bool) -> None:
+        super().__init__()
+        self.network: Any = network
+        self.autocast = autocast
+
+    def arithmetic(self, like: Tensor) -> torch.autocast:
+        return torch.autocast(like.device.type, torch.bfloat16, enabled=self.autocast)
+
+    def blocks(self) -> tuple[nn.Module, str]:
+        """The module that holds the list of transformer blocks, and the list's name there."""
+        count = self.network.config.num_hidden_layers
+        for holder in self.network.base_model.modules():
+            for name, child in holder.named_children():
+                if isinstance(child, nn.ModuleList) and len(child) == count:
+                    return holder, name
+        with under("model", root=True):
+            raise InputError(f"this model has no list of {count} separate blocks.", ("name",))
+
+
+class Classifier(Transformer):
+    def encode(self, ids: Tensor) -> dict[str, Tensor]:
+        mask = ids != PADDING
+        if not isinstance(self.network, Flattened):
+            longest = int(mask.sum(dim=1).max())
+            ids, mask = ids[:, :longest], mask[:, :longest]
+        padded = ids.masked_fill(~mask, self.network.config.pad_token_id)
+        return {"input_ids": padded, "attention_mask": mask.long()}
+
+    def forward(self, ids: Tensor) -> Tensor:
+        with self.arithmetic(ids):
+            logits: Tensor = self.network(**self.encode(ids)).logits
+        return logits.float()
+
+    def heads(self) -> dict[str, nn.Module]:
+        return {
+            name: child
+            for name, child in self.network.named_children()
+            if child is not self.network.base_model and list(child.parameters())
+        }
+
+
+class PickledModel:
+    """A model as it is now, for client actors: they get these bytes and open no model file.
+
+    They pass through the object store only, and are never stored.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self.content = np.frombuffer(pickle.dumps(model), dtype=np.uint8)
+
+    def __call__(self) -> nn.Module:
+        from transformers.dynamic_module_utils import init_hf_modules
+
+        init_hf_modules()  # Where a model's own code lies, if it was trusted.
+        model: nn.Module = pickle.loads(self.content.data)
+        return model
+
+
+def saved(name: str, *savers: Callable[[Path], object]) -> dict[str, Array]:
+    """The files that the savers write, by their path below a folder of that name."""
+    with TemporaryDirectory() as scratch:
+        for save in savers:
+            save(Path(scratch))
+        paths = sorted(path for path in Path(scratch).iterdir() if path.suffix != ".md")
+        return {f"{name}/{path.name}": np.fromfile(path, dtype=np.uint8) for path in paths}

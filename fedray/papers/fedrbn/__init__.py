@@ -1,0 +1,1 @@
+"""FedRBN: dual BatchNorm, and the stage that shares its statistics."""

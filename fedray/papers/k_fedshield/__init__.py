@@ -1,0 +1,1 @@
+"""k-FedShield: its model, its detector and its defense."""

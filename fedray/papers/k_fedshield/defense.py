@@ -1,0 +1,76 @@
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, PrivateAttr
+from torch import Tensor
+
+from fedray.core.errors import InputError, under
+from fedray.core.settings import FilePath, Positive
+from fedray.core.updates import Updates
+from fedray.papers.k_fedshield.detector import SHORTEST_CURVE, Detector, Feature, outliers
+from fedray.policies.defenses.base import Context, Stage
+from fedray.tasks.task import Model, Task
+
+ZETA = 1e-9
+
+
+class KFedShield(Stage):
+    """Leave out the clients whose reported loss curves look poisoned, and tell them to purify.
+
+    With the model `dps` they do so from then on. Every update is judged afresh, so a client can be
+    readmitted. The curves are the clients' own word: see the attack `forged_losses`.
+    """
+
+    kind: str = "k_fedshield"
+    per_client: ClassVar[bool] = True
+    needs_reports: ClassVar[bool] = True
+
+    detector: FilePath | None = None
+    """A file from `fedray detector`. With none, the label-free rule flags a curve that lies
+    `threshold` robust deviations above the round's median in any feature."""
+    features: Annotated[list[Feature], Field(min_length=1)] = ["first", "second"]
+    """Of the curve: its `first` and `second` differences, as in the paper, or its `level`."""
+    threshold: Positive = 3.0
+    aggregation: Literal["adaptive", "mean"] = "adaptive"
+    """The paper's step is alpha x the updates' sum / sqrt(H), where H sums all their squares so
+    far. With `mean` this stage only filters."""
+    alpha: Positive = 0.01
+
+    _learned: Detector | None = PrivateAttr(None)
+
+    def check(self, model: Model, task: Task, seed: int) -> str | None:
+        if self.detector is None:
+            return None
+        with under("detector"):
+            self._learned = Detector.read(Path(self.detector))
+            if (task.fingerprint, seed) in self._learned.shadows:
+                raise InputError("it has learned this run's labels. Use other data or seeds.")
+        return self._learned.digest
+
+    def keep(self, updates: Updates, context: Context) -> Tensor:
+        curves = [np.asarray(report.get("losses", [np.nan])) for report in updates.reports]
+        flagged = np.array([not np.isfinite(curve).all() for curve in curves])
+        judged = np.flatnonzero(~flagged & [len(curve) >= SHORTEST_CURVE for curve in curves])
+        if chosen := [curves[place] for place in judged]:
+            flagged[judged] = (
+                self._learned.flags(chosen, self.features)
+                if self._learned
+                else outliers(chosen, self.features, self.threshold)
+            )
+        for client in updates.clients[flagged].tolist():
+            context.tell(client, {"purify": True})
+        return torch.from_numpy(~flagged)
+
+    def aggregate(self, updates: Updates, context: Context) -> Tensor:
+        # In float64, or one huge update would make H infinite and freeze the model for good.
+        squares: Tensor = context.state.get("squares", 0.0) + updates.rows.double().square().sum(0)
+        context.state["squares"] = squares
+        return self.alpha * updates.rows.double().sum(dim=0) / (squares.sqrt() + ZETA)
+
+    def hooks(self) -> set[str]:
+        return {"keep", "aggregate"} if self.aggregation == "adaptive" else {"keep"}
+
+    def needs(self) -> tuple[int, str]:
+        return super().needs() if self.detector else (3, "n >= 3")

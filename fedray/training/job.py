@@ -1,0 +1,97 @@
+"""What goes into local training and what comes out, whichever path it takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from torch import Tensor
+
+from fedray.core.arrays import Array, State
+from fedray.core.streams import stream
+from fedray.tasks.task import Examples, Task
+from fedray.training.augmentation import augment
+from fedray.training.settings import Train
+from fedray.training.steering import Steer
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+Poison = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class TrainingContext:
+    """What the lessons of one call share."""
+
+    settings: Train
+    examples: Examples
+    loss: Loss
+    longest: int
+    """The most rows that any client could bring, so that padding never depends on who came."""
+
+    @cached_property
+    def batch_size(self) -> int:
+        return min(self.settings.batch_size, self.longest)
+
+
+@dataclass(slots=True)
+class TrainingJob:
+    """One client's training."""
+
+    weights: Array
+    rows: Array
+    rng: np.random.Generator
+    optimizer: State | None = None
+    poison: Poison | None = None
+    """Applied to each batch: the augmentation, and then any attack's poisoning."""
+    steer: Steer | None = None
+    """Only the one-by-one path can follow it."""
+    crafted: tuple[Tensor, Tensor] | None = None
+    """Inputs and labels in place of those of `rows`, likewise."""
+    feedback: State | None = None
+    attack_states: State | None = None
+    local: Array | None = None
+    """The tensors that never leave the client. Training replaces them."""
+
+    def add_augmentation(self, settings: Train, task: Task, seed: int, *job: int | str) -> None:
+        """It has a stream of its own, so that it moves neither the batches nor the dropout."""
+        if settings.augment:
+            assert task.image_shape is not None and self.poison is None
+            rng = stream(seed, "augment", *job)
+            self.poison = partial(augment, settings.augment, task.image_shape, rng)
+
+    def steps(self, context: TrainingContext) -> int:
+        steps = context.settings.epochs * -(-len(self.rows) // context.batch_size)
+        return min(steps, context.settings.max_steps or steps)
+
+    def shuffle_into(self, plan: Array, context: TrainingContext, steps: int) -> None:
+        """Write each epoch's rows, starting on a whole batch. The gaps keep what `plan` held."""
+        size, batch_size = len(self.rows), context.batch_size
+        stride, end = -(-size // batch_size) * batch_size, steps * batch_size
+        for start in range(0, end, stride or 1):
+            rows = self.rows.copy()
+            self.rng.shuffle(rows)
+            plan[start : min(start + size, end)] = rows[: end - start]
+
+    def batches(self, context: TrainingContext) -> list[Array]:
+        steps = self.steps(context)
+        plan = np.full(steps * context.batch_size, -1)
+        self.shuffle_into(plan, context, steps)
+        return [rows[rows >= 0] for rows in plan.reshape(-1, context.batch_size)]
+
+
+@dataclass
+class Trained:
+    """In the order of the lessons."""
+
+    weights: Array
+    """Or their changes, if asked. BatchNorm's statistics always come as they are."""
+    losses: list[float]
+    """The mean over each lesson's steps."""
+    optimizers: list[State | None]
+    """Only with `keep_optimizer`."""
+    reports: list[State | None]
+
+    @classmethod
+    def blank(cls, count: int, width: int, out: Array | None) -> "Trained":
+        weights = np.empty((count, width), dtype=np.float32) if out is None else out
+        return cls(weights, [0.0] * count, [None] * count, [None] * count)

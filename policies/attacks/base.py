@@ -1,0 +1,126 @@
+"""The interface of an attack. What it may know is what its views hold."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from fedray.core.arrays import State
+from fedray.core.errors import InputError
+from fedray.core.kinds import Family, Kind
+from fedray.core.updates import PayloadKind
+from fedray.tasks.task import Task, Trigger
+from fedray.training.steering import Steering, Trainee
+
+ATTACKS = Family("attacks", "attack")
+HOOKS = ("craft", "poison", "steer", "rewrite", "report", "delay")
+
+Knowledge = Literal["own", "colluding", "omniscient"]
+KNOWLEDGE: tuple[Knowledge, ...] = ("own", "colluding", "omniscient")
+"""Each includes the one before."""
+
+
+@dataclass(frozen=True)
+class LocalView:
+    """What an attacker has while it trains."""
+
+    rng: np.random.Generator
+    classes: int
+    trigger: Trigger | None
+    rank: int
+    """The client's place in its group, from 0."""
+    round: int
+    """The one that was open at dispatch."""
+    state: State
+    """This attack's own on this client, kept if the job arrives. Replace its values."""
+    loss: Callable[[Tensor, Tensor], Tensor]
+    """The task's: one an example, from outputs and labels."""
+    surrogate: Callable[[], nn.Module]
+    """A trained and frozen model, for an attack that declares `needs_surrogate`."""
+
+
+@dataclass(frozen=True)
+class UploadView:
+    """What an attacker has when it uploads."""
+
+    rng: np.random.Generator
+    updates: int
+    """How many a round has, by the protocol."""
+    attackers: int
+    """How many of them its group sends: the true count if colluders in a synchronous round can
+    know it, otherwise the planned or expected one."""
+    leverage: float
+    """The share of its upload that it expects a plain mean to add to the model."""
+    omniscient: bool = False
+    """Whether `forge` sees the honest clients' updates, and not those of its own group."""
+
+
+class Attack(Kind):
+    """Override one or more hooks. None may change its arguments in place."""
+
+    family: ClassVar[Family] = ATTACKS
+    knowledge: ClassVar[Knowledge] = "own"
+    """The least that its group must have."""
+    only_for: ClassVar[PayloadKind | None] = None
+    needs_backdoor: ClassVar[bool] = False
+    needs_surrogate: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _has_a_hook(self) -> Self:
+        if isinstance(self, InformedAttack):
+            if type(self).forge is InformedAttack.forge or self.overrides("rewrite"):
+                raise InputError(f"{self.kind} is an InformedAttack: override forge, not rewrite.")
+        elif not any(map(self.overrides, HOOKS)):
+            raise InputError(
+                f"{self.kind} does nothing. Override one of {', '.join(HOOKS)}, or derive from "
+                "InformedAttack and override forge."
+            )
+        return self
+
+    def craft(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
+        """Rows in place of all of the client's, on the CPU. They are made once, and kept."""
+        return inputs, labels
+
+    def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
+        """The batch to train on in place of this one, of the same size."""
+        return inputs, labels
+
+    def steer(self, trainee: Trainee, view: LocalView) -> Steering:
+        """Called as local training begins. A steered job trains one by one."""
+        return Steering()
+
+    def rewrite(self, update: Tensor, view: UploadView) -> Tensor:
+        """The vector to upload in place of this one."""
+        return update
+
+    def report(self, report: State, honest: Callable[[], State]) -> State:
+        """The report to send in place of this one. `honest` trains again, without any attack."""
+        return report
+
+    def delay(self, now: float, seconds: float) -> float:
+        """How long a job dispatched `now` takes, in place of `seconds`."""
+        return seconds
+
+    def check(self, task: Task, updates_a_round: int) -> None:
+        """Raise InputError for what can't work."""
+
+    def overrides(self, hook: str) -> bool:
+        own: Callable[..., object] = getattr(type(self), hook)
+        return own is not getattr(Attack, hook)
+
+
+class InformedAttack(Attack):
+    """An attack that works from honest updates: its own group's, or everyone's if omniscient."""
+
+    knowledge: ClassVar[Knowledge] = "colluding"
+    fewest_seen: ClassVar[int] = 2
+
+    def forge(self, seen: Tensor, view: UploadView) -> Tensor | None:
+        """From [m, d] honest updates, the vector to upload; None sends the honest one."""
+        raise NotImplementedError
+
+
+AnyAttack = Annotated[Attack, ATTACKS]

@@ -1,0 +1,1 @@
+"""Client algorithms: how a client's local training differs from plain SGD."""

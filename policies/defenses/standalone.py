@@ -1,0 +1,70 @@
+"""A defense chain applied to a matrix, outside any run."""
+
+from dataclasses import dataclass
+from secrets import randbits
+
+import torch
+from torch import Tensor
+
+from fedray.core.errors import InputError, under
+from fedray.core.layout import Layout
+from fedray.core.settings import Settings
+from fedray.core.updates import Updates
+from fedray.policies.defenses.chain import Chain, ChainInputs
+from fedray.policies.defenses.chain_checks import check_chain, name_stages
+from fedray.policies.defenses.base import AnyStage, ServerView
+
+
+class Defense(Settings):
+    defense: list[AnyStage]
+
+
+@dataclass(frozen=True)
+class Defended:
+    aggregate: Tensor
+    """[d], of the updates' type."""
+    accepted: Tensor
+    """[n] booleans: false where a filter rejected the row or it was not finite."""
+    rejected_by: list[str | None]
+
+
+def _finite(rows: Tensor) -> Tensor:
+    """A finite sum settles it, and `isfinite` on all rows would need a second matrix."""
+    finite = rows.sum(dim=1).isfinite()
+    for index in (~finite).nonzero().flatten().tolist():
+        finite[index] = rows[index].isfinite().all()
+    return finite
+
+
+def defend_rows(
+    rows: Tensor, settings: Defense, seed: int | None, model: Tensor | None, trusted: Tensor | None
+) -> Defended:
+    if rows.ndim not in (2, 3) or not rows.numel() or not rows.is_floating_point():
+        raise InputError(
+            f"updates must be an [n, d] tensor of floats, not {list(rows.shape)} of {rows.dtype}."
+        )
+    with under("defense"):
+        name_stages(settings.defense)
+        check_chain(
+            settings.defense, len(rows), "the matrix", "logits" if rows.ndim == 3 else "weights"
+        )
+    wide = rows.detach().flatten(1).to(torch.promote_types(rows.dtype, torch.float32))
+    for name, vector in (("model", model), ("trusted", trusted)):
+        if vector is not None and vector.shape != wide.shape[1:]:
+            raise InputError(f"`{name}` must be a vector of {wide.shape[1]} values.")
+    if trusted is None and any(stage.needs_trusted for stage in settings.defense):
+        raise InputError("this chain needs the server's own update: pass it as `trusted`.")
+    for stage in settings.defense:
+        if stage.needs_reports:
+            raise InputError(f"{stage.label} reads the clients' reports, which only a run has.")
+    layout = Layout({"update": tuple(rows.shape[1:])})
+    server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout, model=model)
+    own = None if trusted is None else trusted.to(wide).clone
+    inputs = ChainInputs(_finite(wide), trusted_update=own)
+    result = Chain(settings.defense).apply(Updates.fresh(wide), inputs, server, {})
+    if result.aggregate is None:
+        raise InputError(f"there is no aggregate: {verdict.skipped}.")
+    accepted = result.accepted.to(rows.device)
+    return Defended(
+        result.aggregate.to(rows.dtype).view(rows.shape[1:]), accepted, result.rejected_by
+    )
