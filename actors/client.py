@@ -1,115 +1,98 @@
-"""The client actor: any simulated client's job, on its share of a device."""
+"""The client actor: it runs any simulated client's job, on its share of a device."""
 
 import gc
-import os
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import ray
 import torch
 
-from fedray.actors.landing import Address
-from fedray.actors.transport.local import Handle, Line
-from fedray.actors.transport.object_store import PluginRef
 from fedray.actors.process import describe_process, tune_process
+from fedray.actors.transport.local import BufferAddress, Handle, Pipe
+from fedray.actors.transport.object_store import PluginRef
+from fedray.core.arithmetic import device_name, training_device
 from fedray.core.arrays import Array
-from fedray.core.errors import RunError
-from fedray.core.jobs import ExchangeClient, Order
+from fedray.core.jobs import ExchangeClient, Job
 
-
-class Call(NamedTuple):
-    run: str
-    orders: list[tuple[Any, ...]]
-    keep: list[int]
-    """The versions that it holds and will need again."""
-    inline: dict[int, Array]
-    stored: list[int]
-    """The numbers of the versions that come through the store, as further arguments."""
-    landing: Address | None
-    slots: list[int]
-
-
-class Reply(NamedTuple):
-    uploads: Array | None
-    """None if they lie in the landing. The caller owns them, so they outlive the actor."""
-    losses: list[float]
-    extras: dict[int, tuple[Any, Any]]
-    """States and reports, by place."""
-    gpu_bytes: int
+Reply = tuple[dict[int, tuple[Any, ...]], int]
+"""By each job's serial number, the upload's values (None if they lie in the shared buffer), loss,
+state and report; and the GPU memory in use. The caller owns a reply, so it outlives the actor."""
 
 
 class ClientActor:
     def __init__(self, threads: int, gpu_share: float) -> None:
         tune_process(threads)
-        self.given_gpu = bool(gpu_share)
-        self.device = "cuda" if gpu_share and torch.cuda.is_available() else "cpu"
-        if self.device == "cuda":
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True)
-            # To Ray a fraction is only bookkeeping.
-            torch.cuda.set_per_process_memory_fraction(float(gpu_share))
+        self.gpu_share = gpu_share
         self._forget()
 
     def describe(self) -> dict[str, Any]:
-        # Another instruction set rounds otherwise, and training makes whole points of that.
-        cpu = f"cpu ({torch.backends.cpu.get_cpu_capability()})"
-        device = torch.cuda.get_device_name() if self.device == "cuda" else cpu
-        return describe_process() | {"gpus": list(map(str, ray.get_gpu_ids())), "device": device}
+        gpus = list(map(str, ray.get_gpu_ids()))
+        return describe_process() | {"gpus": gpus, "device": device_name(bool(self.gpu_share))}
 
     def _forget(self) -> None:
         self.run: str | None = None
-        self.side: ExchangeClient | None = None
+        self.exchange: ExchangeClient | None = None
         self.versions: dict[int, Array] = {}
-        self.line: Line | None = None
-        self.landing: dict[Address, Array] = {}
+        self.pipe: Pipe | None = None
+        self.buffers: dict[BufferAddress, Array] = {}
 
     def load(self, builder: PluginRef, node: str, handles: tuple[Handle, Handle] | None) -> bool:
-        """Returns whether it is near enough to the server to open its files."""
-        if self.given_gpu and self.device != "cuda":
-            raise RunError(
-                f"Ray gave an actor GPU {', '.join(map(str, ray.get_gpu_ids()))}, but torch "
-                f"{torch.__version__} can't use it. Check that node's driver and its build of "
-                "torch, or ask for CPUs with `resources: {gpus_per_actor: 0}` in a new run."
-            )
+        """Returns whether it can use the local transport."""
+        device = training_device(bool(self.gpu_share))
+        if self.gpu_share:
+            # To Ray a fraction of a GPU is only bookkeeping.
+            torch.cuda.set_per_process_memory_fraction(float(self.gpu_share))
         self._forget()
         gc.collect()  # Two large models need not be alive at once.
-        self.side, self.run = builder.open()(self.device), builder.reference.hex()
+        self.exchange, self.run = builder.open()(device), builder.reference.hex()
         if handles and node == ray.get_runtime_context().get_node_id():
-            self.line = Line.reach(*handles)
-        return self.line is not None
+            self.pipe = Pipe.reach(*handles)
+        return self.pipe is not None
 
     def serve(self) -> None:
-        if (line := self.line) is not None:
+        """Answer on the pipe until it closes. An exception ends this Ray call as usual."""
+        if (pipe := self.pipe) is not None:
             try:
-                while call := line.receive():
-                    line.send(self.work(call))
+                while arguments := pipe.receive():
+                    pipe.send(self.work(**arguments))
             finally:
-                line.close()
+                pipe.close()
 
-    def work(self, call: Call, *stored: Array) -> Reply | None:
-        """None if it has been restarted since it was loaded."""
-        if self.side is None or call.run != self.run:
+    def work(
+        self,
+        *stored: Array,
+        run: str,
+        jobs: Sequence[tuple[Any, ...]],
+        numbers: Sequence[int],
+        inline: Mapping[int, Array],
+        keep: Sequence[int],
+        address: BufferAddress | None,
+        slots: Mapping[int, int],
+    ) -> Reply | None:
+        """None if the actor has been restarted since it was loaded.
+
+        Model versions come through the object store (`stored`, with their `numbers`) or `inline`,
+        or are among those that it was told to `keep`. `slots` are rows of the shared buffer.
+        """
+        if self.exchange is None or run != self.run:
             return None
-        kept = {number: self.versions[number] for number in call.keep}
-        self.versions = kept | call.inline | dict(zip(call.stored, stored, strict=True))
-        shared, slots, out = self._shared(call.landing), call.slots, None
-        if shared is not None and slots[-1] - slots[0] + 1 == len(slots):
-            out = shared[slots[0] : slots[-1] + 1]
-        results = self.side.work(list(map(Order._make, call.orders)), self.versions, out)
-
-        uploads = np.stack([result.upload for result in results]) if shared is None else None
-        if shared is not None and not np.may_share_memory(shared, results[0].upload):
-            for slot, result in zip(slots, results, strict=True):
-                shared[slot] = result.upload
-        extras = {
-            place: (result.state, result.report)
-            for place, result in enumerate(results)
-            if result.state is not None or result.report is not None
+        kept = {number: self.versions[number] for number in keep}
+        self.versions = kept | dict(inline) | dict(zip(numbers, stored, strict=True))
+        shared, rows, out = self._shared(address), [*slots.values()], None
+        if shared is not None and rows[-1] - rows[0] + 1 == len(rows):
+            out = shared[rows[0] : rows[-1] + 1]
+        uploads = self.exchange.work(list(map(Job._make, jobs)), self.versions, out)
+        if shared is not None and not np.may_share_memory(shared, uploads[0].values):
+            for upload in uploads:
+                shared[slots[upload.job.serial]] = upload.values
+        answers = {
+            one.job.serial: (None if slots else one.values, one.loss, one.state, one.report)
+            for one in uploads
         }
-        held = torch.cuda.memory_reserved() if self.device == "cuda" else 0
-        return Reply(uploads, [result.loss for result in results], extras, held)
+        return answers, torch.cuda.memory_reserved() if self.gpu_share else 0
 
-    def _shared(self, address: Address | None) -> Array | None:
-        if address is not None and address not in self.landing:
-            self.landing = {address: address.open()}
-        return None if address is None else self.landing[address]
+    def _shared(self, address: BufferAddress | None) -> Array | None:
+        if address is not None and address not in self.buffers:
+            self.buffers = {address: address.open()}
+        return None if address is None else self.buffers[address]

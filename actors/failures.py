@@ -8,20 +8,15 @@ from fedray.core.errors import RunError
 SMALLER_ROUNDS = "the updates of a round (protocol.per_round, concurrency or buffer)"
 
 
-def _cause(error: BaseException) -> BaseException:
+def root_cause(error: BaseException) -> BaseException:
     while isinstance(error, RayTaskError):
         error = error.cause
     return error
 
 
-def reason(error: BaseException) -> str:
-    cause = _cause(error)
-    return f"{type(cause).__name__}: {cause}"
-
-
 def advice(error: BaseException) -> str:
     """Anything that fedray can't explain, such as a plugin's exception, keeps its traceback."""
-    cause = _cause(error)
+    cause = root_cause(error)
     if isinstance(cause, torch.OutOfMemoryError):
         return (
             "an actor ran out of its share of GPU memory. Raise resources.gpus_per_actor, or "

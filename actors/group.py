@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import ray
 
-from fedray.actors.cluster import connection
 from fedray.actors.client import ClientActor
+from fedray.actors.cluster import connection
 from fedray.actors.server import ParameterServer
-from fedray.core.errors import RunError
 from fedray.config.scenario import Resources
+from fedray.core.errors import RunError
 
 START_SECONDS = 180
 NOTICE_SECONDS = 30
@@ -27,10 +27,12 @@ class ActorShape(NamedTuple):
     gpu_reserved: float
 
     @classmethod
-    def of(cls, resources: Resources, sharing: int) -> "Shape":
+    def of(cls, resources: Resources, sharing: int) -> "ActorShape":
         """Ray packs fractions onto as few GPUs as it can, so larger ones are what spreads them."""
         threads, share = resources.threads_per_actor, resources.gpus_per_actor or 0.0
-        spread = share and resources.spread and connection.available().widest_share(sharing, threads)
+        spread = (
+            share and resources.spread and connection.available().widest_share(sharing, threads)
+        )
         return cls(threads, share, max(share, spread))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from fedray.core.arithmetic import pin_arithmetic
-from fedray.runs.writer import versions
+from fedray.runs.key import versions
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 

@@ -1,5 +1,6 @@
 """fedray: asynchronous federated learning under attack, simulated on Ray."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from fedray.core.errors import InputError, RunError
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
         sweep,
         train_detector,
     )
+
+# Otherwise MKL's rounding follows a matrix's alignment, and so a client's slot in a stack. MKL
+# reads this once, at the first matrix product of the process.
+os.environ.setdefault("MKL_CBWR", "AUTO")
 
 __all__ = [
     "InputError",

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,10 @@ from fedray.runs import files
 from fedray.runs.reader import Run
 from fedray.runs.writer import RunWriter
 from fedray.studies import plan
+from fedray.studies.executor import Executor, Options
 from fedray.studies.search.stored import Search
 from fedray.studies.study import Study
-from fedray.studies.sweep import Sweep
+from fedray.studies.sweep import run_study
 
 Folder = str | os.PathLike[str]
 
@@ -35,6 +37,7 @@ def run(
     *,
     changes: Sequence[str] = (),
     address: str | None = None,
+    in_process: bool = False,
     metrics_port: int | None = None,
     metrics_host: str = LOOPBACK,
     progress: bool = False,
@@ -43,16 +46,16 @@ def run(
 
     Each of `changes` is `key=value`, as for `--set`. With no `address` it starts a private Ray.
     Ray and the actors stay up for the next call, and end with the process.
+    With `in_process` it uses no Ray and gives the same bits, so debuggers and profilers work.
     """
-    connection.join(address)
+    _join(address, in_process)
     setup = launch.set_up_source(scenario, changes)
     with (
         serving(metrics_port, metrics_host) as exporter,
         _claimed(out, setup.scenario.name) as folder,
     ):
-        writer = RunWriter(folder, setup)
-        writer.create()
-        launch.execute(writer, exporter, progress)
+        RunWriter(folder, setup).create()
+        Executor(folder, Options(exporter, progress, in_process)).run_alone(setup)
     return Run(folder)
 
 
@@ -63,6 +66,7 @@ def sweep(
     changes: Sequence[str] = (),
     share: bool = True,
     address: str | None = None,
+    in_process: bool = False,
     metrics_port: int | None = None,
     metrics_host: str = LOOPBACK,
     progress: bool = False,
@@ -71,13 +75,13 @@ def sweep(
 
     With `share`, rounds that several cells have in common are computed once.
     """
-    connection.join(address)
+    _join(address, in_process)
     document, label = read_document(study, changes)
     cells = plan.plan_study(document, label, changes)
     name = str(document.get("name", "study"))
     with serving(metrics_port, metrics_host) as exporter, _claimed(out, name) as folder:
         plan.store(folder, name, cells, share)
-        Sweep(folder, cells, share, exporter, progress).run()
+        run_study(folder, cells, share, Options(exporter, progress, in_process))
     return Study(folder)
 
 
@@ -87,6 +91,7 @@ def search(
     *,
     changes: Sequence[str] = (),
     address: str | None = None,
+    in_process: bool = False,
     metrics_port: int | None = None,
     metrics_host: str = LOOPBACK,
     progress: bool = False,
@@ -94,13 +99,20 @@ def search(
     """Search as the scenario's `search` says, and measure the winner anew."""
     from fedray.studies.search import runner
 
-    connection.join(address)
+    _join(address, in_process)
     document, label = read_document(study, changes)
     problems, name = runner.pose(document, label, changes), str(document.get("name", "search"))
     with serving(metrics_port, metrics_host) as exporter, _claimed(out, name) as folder:
         runner.store(folder, name, document, problems)
-        runner.SearchRunner(folder, exporter, progress).run(name, problems)
+        runner.SearchRunner(folder, Options(exporter, progress, in_process)).run(name, problems)
     return Search(folder)
+
+
+def _join(address: str | None, in_process: bool) -> None:
+    if not in_process:
+        connection.join(address)
+    elif address is not None:
+        raise InputError("a run in this process uses no cluster. Leave out the address.")
 
 
 @contextmanager
@@ -127,6 +139,7 @@ def resume(
     folder: Folder,
     *,
     address: str | None = None,
+    in_process: bool = False,
     metrics_port: int | None = None,
     metrics_host: str = LOOPBACK,
     progress: bool = False,
@@ -135,22 +148,23 @@ def resume(
     path = Path(folder).expanduser()
     if not _still_searching(path) and isinstance(stored := load(path), Run) and stored.complete:
         return stored
-    connection.join(address)
+    _join(address, in_process)
     with serving(metrics_port, metrics_host) as exporter, _working_in(path):
+        options = Options(exporter, progress, in_process)
         if _still_searching(path):
             from fedray.studies.search import runner
 
             begun = files.read_versioned(path / files.SEARCH)
             problems = runner.restore(path, begun)
-            runner.SearchRunner(path, exporter, progress).run(begun["name"], problems)
+            runner.SearchRunner(path, options).run(begun["name"], problems)
         elif isinstance(stored := load(path), Study):
             if stored.stored["format"] < files.FORMAT and not stored.complete:
                 print("warning: an earlier release ran the finished cells.", file=sys.stderr)
             cells = [] if stored.complete else plan.restore(stored.path, stored.stored)
-            Sweep(stored.path, cells, stored.stored["share"], exporter, progress).run()
+            run_study(stored.path, cells, stored.stored["share"], options)
         elif not stored.complete:
             setup = launch.set_up_again(*read_document(stored.path / files.SCENARIO))
-            launch.execute(RunWriter(stored.path, setup), exporter, progress)
+            Executor(stored.path, options).run_alone(setup)
     return load(folder)
 
 
@@ -195,12 +209,13 @@ def export(folder: Folder) -> Path:
 
 def train_detector(shadows: Folder, out: Folder) -> str:
     """Fit k-FedShield's detector to the loss curves of a run or a study, and say to how many."""
-    from fedray.papers.k_fedshield import shadow
-
+    # By name, like the kinds in `papers`: no other package may depend on it.
+    shadow = import_module("fedray.papers.k_fedshield.shadow")
     stored = load(shadows)
     runs = stored.runs if isinstance(stored, Study) else [stored]
     try:
-        return shadow.train_detector([r for r in runs if r and r.complete], Path(out).expanduser())
+        ended = [run for run in runs if run and run.complete]
+        return str(shadow.train_detector(ended, Path(out).expanduser()))
     except OSError as error:
         raise InputError(f"can't write {out}: {error.strerror}.") from error
 
@@ -213,7 +228,7 @@ def check(scenario: Source, *, changes: Sequence[str] = (), address: str | None 
         from fedray.studies.search import runner
 
         problems = runner.pose(document, label, changes)
-        return f"{campaign.describe(problems)}\n\n{describe_plan(problems[-1].base)}"
+        return f"{runner.describe(problems)}\n\n{describe_plan(problems[-1].base)}"
     if document.get("sweep") is None:
         return describe_plan(launch.set_up(document, label))
     cells = plan.plan_study(document, label, changes)

@@ -42,6 +42,9 @@ Address = Annotated[
     str | None,
     typer.Option(metavar="RAY", help="HOST:PORT or `auto`. Default: start a private Ray here."),
 ]
+InProcess = Annotated[
+    bool, typer.Option("--in-process", help="Without Ray, to the same bits: for debugging.")
+]
 Port = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics.")]
 Host = Annotated[
     str, typer.Option(metavar="IP", help="Where metrics listen. They have no password.")
@@ -58,8 +61,9 @@ def _import_quickly() -> None:
     gc.enable()
 
 
-def _live(address: str | None, port: int | None, host: str) -> dict[str, Any]:
-    return {"address": address, "metrics_port": port, "metrics_host": host, "progress": True}
+def _live(address: str | None, in_process: bool, port: int | None, host: str) -> dict[str, Any]:
+    metrics = {"metrics_port": port, "metrics_host": host}
+    return {"address": address, "in_process": in_process, "progress": True, **metrics}
 
 
 @app.command()
@@ -68,12 +72,13 @@ def run(
     out: Out = None,
     changes: Changes = None,
     address: Address = None,
+    in_process: InProcess = False,
     metrics_port: Port = None,
     metrics_host: Host = LOOPBACK,
 ) -> None:
     """Run a scenario."""
     _import_quickly()
-    live = _live(address, metrics_port, metrics_host)
+    live = _live(address, in_process, metrics_port, metrics_host)
     _conclude(fedray.run(scenario, out, changes=changes or [], **live))
 
 
@@ -84,11 +89,12 @@ def sweep(
     changes: Changes = None,
     share: Annotated[bool, typer.Option(help="Compute rounds that cells share once.")] = True,
     address: Address = None,
+    in_process: InProcess = False,
     metrics_port: Port = None,
     metrics_host: Host = LOOPBACK,
 ) -> None:
     """Run every cell of a scenario's `sweep`."""
-    live = _live(address, metrics_port, metrics_host)
+    live = _live(address, in_process, metrics_port, metrics_host)
     _conclude(fedray.sweep(study, out, changes=changes or [], share=share, **live))
 
 
@@ -98,11 +104,12 @@ def search(
     out: Out = None,
     changes: Changes = None,
     address: Address = None,
+    in_process: InProcess = False,
     metrics_port: Port = None,
     metrics_host: Host = LOOPBACK,
 ) -> None:
     """Find the attack that breaks a defense, or the defense that holds best."""
-    live = _live(address, metrics_port, metrics_host)
+    live = _live(address, in_process, metrics_port, metrics_host)
     _conclude(fedray.search(study, out, changes=changes or [], **live))
 
 
@@ -110,11 +117,12 @@ def search(
 def resume(
     folder: Stored,
     address: Address = None,
+    in_process: InProcess = False,
     metrics_port: Port = None,
     metrics_host: Host = LOOPBACK,
 ) -> None:
     """Continue a run, a study or a search from its checkpoints."""
-    _conclude(fedray.resume(folder, **_live(address, metrics_port, metrics_host)))
+    _conclude(fedray.resume(folder, **_live(address, in_process, metrics_port, metrics_host)))
 
 
 def _conclude(stored: "Run | Study") -> None:

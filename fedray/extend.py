@@ -2,12 +2,13 @@
 
 from fedray.core import geometry
 from fedray.core.errors import InputError
+from fedray.core.self_trained import SelfTrained
 from fedray.core.updates import Updates
+from fedray.models.base import Model
 from fedray.policies.attacks.base import Attack, InformedAttack, LocalView, UploadView
 from fedray.policies.defenses.base import Context, Stage
 from fedray.tasks.arrays import task_from_arrays
-from fedray.models.self_trained import SelfTrained
-from fedray.tasks.task import Data, Model, Task
+from fedray.tasks.task import Data, Task
 from fedray.training.steering import Steering, Trainee
 
 __all__ = [

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from fedray.tasks.task import Model
+from fedray.models.base import Model
 
 
 class Convolutional(Model):

@@ -15,10 +15,8 @@ import psutil
 import pytest
 import torch
 
-from fedray.config.document import locating
-from fedray.config.reading import read_document
-from fedray.config.validation import validate
-from fedray.engine.prepare import prepare
+from fedray import launch
+from fedray.engine.in_process import InProcessWorkers
 from fedray.engine.simulation import Simulation
 from fedray.runs.checkpoint import pack, unpack
 
@@ -42,28 +40,21 @@ def attackers(attack, clients=None, group=None, **entry):
 
 
 def set_up(scenario, *changes):
-    document, label = read_document(scenario, changes)
-    with locating(document, label):
-        scenario, plugins = validate(document)
-        return prepare(scenario, plugins=plugins)
+    return launch.set_up_source(scenario, changes)
 
 
-class LocalWorkers:
-    """Deals the orders out over `actors` client halves, and keeps what they were asked."""
+class RecordingWorkers(InProcessWorkers):
+    """Keeps a copy of each upload. With `calls`, it splits each batch of jobs as actors would."""
 
-    def __init__(self, actors=1):
-        self.actors = self.width = actors
-        self.log = []
+    def __init__(self, calls=1):
+        super().__init__()
+        self.calls, self.log = calls, []
 
-    def load(self, build, largest_message):
-        self.sides = [build("cpu") for _ in range(self.actors)]
-
-    def work(self, orders, versions):
-        results = [None] * len(orders)
-        for index, side in enumerate(self.sides[: len(orders)]):
-            results[index :: self.actors] = side.work(orders[index :: self.actors], versions)
-        self.log += [(order, result) for order, result in zip(orders, results, strict=True)]
-        return results
+    def work(self, jobs, versions):
+        work, shares = super().work, (jobs[first :: self.calls] for first in range(self.calls))
+        uploads = [upload for share in shares if share for upload in work(share, versions)]
+        self.log += [replace(upload, values=upload.values.copy()) for upload in uploads]
+        return uploads
 
 
 @dataclass
@@ -80,13 +71,13 @@ class Outcome:
 
     @property
     def bits(self):
-        return b"".join(array.tobytes() for array in self.simulation.server.result().values())
+        return b"".join(array.tobytes() for array in self.simulation.exchange.result().values())
 
     def uploads(self, round_):
         """What that round's clients computed, before any attack rewrote it, in arrival order."""
         computed = defaultdict(list)
-        for order, result in self.simulation.workers.log:
-            computed[order.client] += [result.upload] * (order.number is not None)
+        for upload in self.simulation.workers.log:
+            computed[upload.job.client] += [upload.values] * (upload.job.number is not None)
         rows = self.updates.assign(nth=self.updates.groupby("client").cumcount())
         return [computed[row.client][row.nth] for row in rows.itertuples() if row.round == round_]
 
@@ -97,19 +88,21 @@ def simulate(scenario, *changes, actors=1, restart_every=None):
 
 
 def play(setup, actors=1, restart_every=None):
-    earlier = {slot: play(one).simulation.server.result() for slot, one in setup.pretraining.items()}
-    setup = replace(setup, pretraining={}, **earlier)
-    simulation = Simulation(setup, LocalWorkers(actors))
-    rounds, updates, versions = [], [], [simulation.server.version]
+    models = {
+        name: play(one).simulation.exchange.result() for name, one in setup.pretraining.items()
+    }
+    setup = replace(setup, pretraining={}, pretrained=models)
+    simulation = Simulation(setup, RecordingWorkers(actors))
+    rounds, updates, versions = [], [], [simulation.exchange.version]
     while not simulation.over:
         if restart_every and simulation.round and simulation.round % restart_every == 0:
             state = unpack(pack(simulation.snapshot()))
-            simulation = Simulation(setup, LocalWorkers(actors))
+            simulation = Simulation(setup, RecordingWorkers(actors))
             simulation.restore(state)
         record, arrived = simulation.play_round()
         rounds.append(record)
         updates += arrived
-        versions.append(simulation.server.version)
+        versions.append(simulation.exchange.version)
     return Outcome(simulation, pd.DataFrame(rounds), pd.DataFrame(updates), versions)
 
 

@@ -76,7 +76,7 @@ def test_the_folder_holds_what_the_engine_computed(undisturbed):
     local = simulate(EVENTFUL)
     model = undisturbed.path / "model.safetensors"
     for name, tensor in load_file(model).items():
-        np.testing.assert_array_equal(tensor, local.simulation.server.result()[name])
+        np.testing.assert_array_equal(tensor, local.simulation.exchange.result()[name])
     assert undisturbed.summary["model_sha256"] == hashlib.sha256(model.read_bytes()).hexdigest()
     assert undisturbed.final == local.final
     assert undisturbed.updates.norm.tolist() == local.updates.norm.tolist()

@@ -18,7 +18,7 @@ from fedray.exchanges.lora import adapted_layers
 
 
 def exported(outcome):
-    for name, content in outcome.simulation.server.exports().items():
+    for name, content in outcome.simulation.exchange.exports().items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(content.tobytes())
 
@@ -136,7 +136,7 @@ def test_the_shape_of_the_kogpt2_study(zoo):
 def test_a_lora_result_loads_with_peft(zoo, family, aggregation):
     exchange = {"kind": "lora", "rank": 2, "aggregation": aggregation}
     outcome = simulate(text_scenario(zoo, family, exchange=exchange))
-    layers = adapted_layers(outcome.simulation.server.model).values()
+    layers = adapted_layers(outcome.simulation.exchange.model).values()
     factors = sum(
         one.out_features + one.in_features * (aggregation != "frozen_a") for one in layers
     )
@@ -164,13 +164,13 @@ def test_lora_finds_targets_where_peft_has_no_default(zoo, architecture, targets
     transformers.AutoModel.from_config(config).save_pretrained("base")
     save_tokenizer("base", wrapped=True)
     outcome = simulate(text_scenario(zoo, model={"name": "base"}, exchange="lora"))
-    layers = adapted_layers(outcome.simulation.server.current_model())
+    layers = adapted_layers(outcome.simulation.exchange.current_model())
     assert {name.rpartition(".")[2] for name in layers} == targets
     assert all(layer.lora_B["default"].weight.any() for layer in layers.values())
     exported(outcome)
     auto = transformers.AutoModelForSequenceClassification
     loaded = PeftModel.from_pretrained(auto.from_pretrained("base", num_labels=3), "adapter")
-    ids, own = torch.tensor([[1, 9, 10, 2]]), outcome.simulation.server.model.eval()
+    ids, own = torch.tensor([[1, 9, 10, 2]]), outcome.simulation.exchange.model.eval()
     torch.testing.assert_close(loaded.eval()(input_ids=ids).logits, own(ids))
 
 

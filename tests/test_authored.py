@@ -14,8 +14,8 @@ from tiny_transformers import WORDS
 
 import fedray
 from fedray.core.layout import Layout
-from fedray.tasks.next_token import corpus
 from fedray.models.lstm import TiedLstm
+from fedray.tasks.next_token import corpus
 from fedray.tasks.next_token.task import UNSCORED
 
 END = "<end of message>"
@@ -229,7 +229,7 @@ def test_a_decoders_loss_is_that_of_transformers(zoo, family):
     theirs = transformers.AutoModelForCausalLM.from_pretrained(zoo / family)(ids, labels=ids).loss
     ours = setup.scenario.exchange.initial_model(setup).eval()
     assert setup.task.loss(ours(inputs), labels).item() == pytest.approx(theirs.item(), rel=1e-5)
-    trained = simulate(run).simulation.server.result()
+    trained = simulate(run).simulation.exchange.result()
     assert trained and all(".7." in name for name in trained)
 
 

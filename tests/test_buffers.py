@@ -109,7 +109,7 @@ class NegativeVariance(Attack):
 def test_no_variance_becomes_negative(defense):
     everyone = attackers("test_negative_variance", {"fraction": 1})
     outcome = simulate(normed(attackers=everyone, defense=defense))
-    assert (outcome.simulation.server.result()["1.running_var"] == 0).all()
+    assert (outcome.simulation.exchange.result()["1.running_var"] == 0).all()
 
 
 class Centred(nn.Module):
@@ -167,7 +167,7 @@ def buffered(way):
 )
 def test_every_buffer_travels_or_is_reset(way, travels):
     plain, disturbed = simulate(buffered(way)), simulate(buffered(way), actors=3, restart_every=4)
-    assert Layout.of(plain.simulation.server.model).statistics == travels
+    assert Layout.of(plain.simulation.exchange.model).statistics == travels
     assert (plain.bits, plain.final) == (disturbed.bits, disturbed.final)
     assert plain.final["accuracy"] > 0.7
 

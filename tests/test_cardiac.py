@@ -12,9 +12,9 @@ from support import attackers, set_up, shared, simulate, tiny
 
 import fedray
 from fedray.core.layout import Layout
+from fedray.policies.attacks.perturbations import carlini_wagner, gradient_ascent
 from fedray.tasks.segmentation.layouts import acdc_patients, mnms_patients
 from fedray.tasks.segmentation.task import SegmentationTask, Volume
-from fedray.policies.attacks.perturbations import carlini_wagner, gradient_ascent
 from fedray.tasks.task import Examples
 
 

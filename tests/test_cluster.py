@@ -14,8 +14,8 @@ from tiny_transformers import text_scenario
 import fedray
 from fedray.actors.cluster import connection
 from fedray.actors.cluster.resources import Capacity, Machine, fit
-from fedray.core.jobs import Order
 from fedray.config.scenario import Resources
+from fedray.core.jobs import Order
 
 GATE = """
 import os, time
@@ -94,7 +94,9 @@ def test_a_run_says_what_it_waits_for(monkeypatch, capsys):
 
     monkeypatch.setattr(group, "NOTICE_SECONDS", 0.4)
     monkeypatch.setattr(group, "START_SECONDS", 1.2)
-    hopeless = group.WarmActors().acquire(group.ActorShape(threads=999, gpu_share=0, gpu_reserved=0), 1)
+    hopeless = group.WarmActors().acquire(
+        group.ActorShape(threads=999, gpu_share=0, gpu_reserved=0), 1
+    )
     with pytest.raises(fedray.RunError, match=r"in vain for \d actor\(s\) with 999 core"):
         hopeless.describe()
     hopeless.kill()

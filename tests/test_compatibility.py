@@ -3,8 +3,8 @@ from support import attackers, simulate, tiny
 from tiny_transformers import text_scenario
 
 import fedray
-from fedray.exchanges.base import EXCHANGES
 from fedray.engine.protocols import PROTOCOLS
+from fedray.exchanges.base import EXCHANGES
 from fedray.policies.defenses.base import DEFENSES
 
 SIZES = {

@@ -10,11 +10,11 @@ from scipy import stats
 from support import double
 
 import fedray
+from fedray.config.server import ServerSettings
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
-from fedray.config.server import ServerSettings
-from fedray.policies.defenses.chain import Chain, ChainInputs
 from fedray.policies.defenses.base import DEFENSES, Context, ServerView
+from fedray.policies.defenses.chain import Chain, ChainInputs
 
 
 @both_sources

@@ -9,8 +9,8 @@ from support import set_up, shared, simulate, tiny
 
 import fedray
 from fedray.core.layout import Layout
-from fedray.tasks.images.idx import FILES
 from fedray.models.convolutional import Resnet18
+from fedray.tasks.images.idx import FILES
 from fedray.tasks.task import Task
 
 GRADIENT = np.tile(np.arange(0, 240, 30, dtype=np.uint8), (8, 1))

@@ -11,10 +11,10 @@ from support import attackers, command, set_up, simulate, tiny
 import fedray
 from fedray.core.layout import Layout, local_tensors
 from fedray.core.updates import Updates
-from fedray.policies.defenses.chain import Chain, ChainInputs
 from fedray.papers.k_fedshield.detector import Detector, outliers
-from fedray.policies.defenses.base import DEFENSES, ServerView
 from fedray.papers.k_fedshield.model import EncoderBlock, from_kspace, independence_loss, to_kspace
+from fedray.policies.defenses.base import DEFENSES, ServerView
+from fedray.policies.defenses.chain import Chain, ChainInputs
 
 DPS = {"kind": "dps"}
 LEVEL = {"kind": "k_fedshield", "features": ["level"], "aggregation": "mean"}
@@ -129,13 +129,15 @@ def test_the_purifier_stays_on_its_client_and_acts_once_flagged(hearts):
     def run(purify):
         attacker_group = attackers("label_flip", {"ids": [2]})
         model = DPS | {"purify": purify}
-        return simulate(cardiac_scenario(hearts, model, rounds=5, attackers=attacker_group, defense=[LEVEL]))
+        return simulate(
+            cardiac_scenario(hearts, model, rounds=5, attackers=attacker_group, defense=[LEVEL])
+        )
 
     outcome, plain = run(2), run(0)
     simulation = outcome.simulation
-    assert not any("purifier" in name for name in simulation.server.layout.shapes)
+    assert not any("purifier" in name for name in simulation.exchange.layout.shapes)
     own = [state["local"] for state in simulation.scheduler.states.values()]
-    assert len(own[0]) == sum(map(torch.numel, local_tensors(simulation.server.model)))
+    assert len(own[0]) == sum(map(torch.numel, local_tensors(simulation.exchange.model)))
     assert len({local.tobytes() for local in own}) == 4
     first = outcome.updates.dropna(subset="rejected_by").iloc[0]
     differs = outcome.updates[outcome.updates.norm != plain.updates.norm].iloc[0]
@@ -183,7 +185,9 @@ def test_the_vae_stand_in_drops_updates_unlike_the_servers():
 
 def test_the_report_shows_clean_poisoned_and_purified_slices(hearts):
     attacker_group = attackers("fgsm", {"count": 1})
-    run = fedray.run(cardiac_scenario(hearts, DPS, attackers=attacker_group, defense=["k_fedshield"]), "out")
+    run = fedray.run(
+        cardiac_scenario(hearts, DPS, attackers=attacker_group, defense=["k_fedshield"]), "out"
+    )
     fedray.report("out")
     drawn = (run.path / "report/slices.svg").read_text()
     assert all(f">{name}<" in drawn for name in ("held out", "clean", "poisoned", "purified"))

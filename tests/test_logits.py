@@ -66,7 +66,10 @@ def test_metrics_are_those_of_the_honest_clients_stored_models():
     assert "client_0_accuracy" not in outcome.final
     assert outcome.final["accuracy"] == pytest.approx(np.mean(own))
     assert outcome.final["worst_accuracy"] == min(own)
-    stored, test = outcome.simulation.server.result(), outcome.simulation.setup.task.splits["test"]
+    stored, test = (
+        outcome.simulation.exchange.result(),
+        outcome.simulation.setup.task.splits["test"],
+    )
     logits = test.inputs @ stored["client_1.0.weight"].T + stored["client_1.0.bias"]
     assert np.mean(logits.argmax(axis=1) == test.labels) == own[0]
 

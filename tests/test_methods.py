@@ -191,7 +191,9 @@ def test_alie_takes_the_quantile_only_on_request():
 def test_default_alie_sends_one_and_a_half_deviations_in_a_small_round():
     attacker_group = attackers("alie", group={"knowledge": "omniscient"}, per_round=2)
     changes = {"protocol": {"per_round": 10}, "clients": {"count": 30}}
-    outcome = simulate(tiny(rounds=1, attackers=attacker_group, server={"weights": "equal"}, **changes))
+    outcome = simulate(
+        tiny(rounds=1, attackers=attacker_group, server={"weights": "equal"}, **changes)
+    )
     honest = np.stack(outcome.uploads(1))[outcome.updates.attack.isna()]
     assert len(honest) == 8
     sent = (10 * (outcome.versions[1] - outcome.versions[0]) - honest.sum(axis=0)) / 2

@@ -25,7 +25,7 @@ class Broken(Attack):
 )
 def test_batch_norm_statistics_stay_sound(change):
     outcome = simulate(tiny(rounds=12, model={"norm": "batch"}), change)
-    tensors = outcome.simulation.server.result()
+    tensors = outcome.simulation.exchange.result()
     assert all(np.isfinite(tensor).all() for tensor in tensors.values())
     assert (tensors["1.running_var"] >= 0).all()
     assert tensors["1.num_batches_tracked"].dtype == np.int64
@@ -127,5 +127,5 @@ def test_a_run_with_no_client_to_ask_is_refused(change):
 def test_tied_bfloat16_weights_travel_once_and_learn():
     outcome = simulate(tiny(model="test_tied", rounds=10, train={"lr": 0.3}))
     assert outcome.rounds.bytes_up[0] == 6 * 4 * (64 * 64 + 650)
-    assert list(outcome.simulation.server.result()) == ["0.weight", "3.weight", "3.bias"]
+    assert list(outcome.simulation.exchange.result()) == ["0.weight", "3.weight", "3.bias"]
     assert outcome.final["accuracy"] > 0.7

@@ -5,8 +5,8 @@ from scipy import stats
 from support import attackers, set_up, simulate, tiny
 
 import fedray
-from fedray.evaluation.privacy import account
 from fedray.engine.update_buffer import UpdateBuffer
+from fedray.evaluation.privacy import account
 from fedray.policies import passage
 
 CLIP = {"kind": "clip", "bound": 2}

@@ -130,7 +130,9 @@ def test_schedules_are_matched_at_dispatch_and_the_first_match_wins():
         {"rounds": "7-", "attack": ["label_flip", "gaussian"]},
     ]
     attacker_group = [{"clients": {"ids": [0, 1, 2, 3]}, "schedule": schedule}]
-    updates = simulate(tiny(rounds=14, protocol="fedbuff", attackers=attacker_group)).updates.fillna("")
+    updates = simulate(
+        tiny(rounds=14, protocol="fedbuff", attackers=attacker_group)
+    ).updates.fillna("")
     for row in updates.itertuples():
         late = "label_flip+gaussian" if row.dispatched_round >= 7 else ""
         planned = "sign_flip" if row.dispatched_round in (4, 6, 8) else late
@@ -163,7 +165,7 @@ def test_label_flip_teaches_the_mirrored_class(path):
         tiny(rounds=12, train={"lr": 0.4, "epochs": 3, "path": path}, attackers=flip)
     )
     task = outcome.simulation.setup.task
-    predicted = task.predict(outcome.simulation.server.current_model(), task.splits["test"])
+    predicted = task.predict(outcome.simulation.exchange.current_model(), task.splits["test"])
     assert np.mean(predicted.argmax(dim=1).numpy() == 9 - task.splits["test"].labels) > 0.8
 
 

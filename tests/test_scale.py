@@ -10,8 +10,8 @@ from support import double
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
 from fedray.policies.attacks.base import ATTACKS, InformedAttack, UploadView
-from fedray.policies.defenses.chain import Chain, ChainInputs
 from fedray.policies.defenses.base import DEFENSES, ServerView
+from fedray.policies.defenses.chain import Chain, ChainInputs
 
 SCALES = (0.01, 1, 100, 1e-7)
 ABSOLUTE_DEFENSES = {

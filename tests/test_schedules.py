@@ -32,7 +32,9 @@ def test_a_failed_draw_falls_through_to_the_next_entry():
 
 def test_a_ramp_moves_in_a_line():
     attacker_group = attackers("gaussian", GANG, rounds="2-", ramp={"sigma": [1, 5]})
-    outcome = simulate(tiny(rounds=6, protocol=EVERYONE, attackers=attacker_group, defense=["clip"]))
+    outcome = simulate(
+        tiny(rounds=6, protocol=EVERYONE, attackers=attacker_group, defense=["clip"])
+    )
     sigmas = attacked(outcome).groupby("round").norm.mean() / 910**0.5
     np.testing.assert_allclose(sigmas, [1, 2, 3, 4, 5], rtol=0.05)
 
@@ -40,7 +42,9 @@ def test_a_ramp_moves_in_a_line():
 @pytest.mark.parametrize("protocol", ["sync", "fedbuff"])
 def test_forced_attackers_are_exactly_so_many(protocol):
     attacker_group = attackers("sign_flip", {"count": 40}, rounds="3-9", every=2, per_round=2)
-    outcome = simulate(tiny(rounds=60, clients={"count": 100}, protocol=protocol, attackers=attacker_group))
+    outcome = simulate(
+        tiny(rounds=60, clients={"count": 100}, protocol=protocol, attackers=attacker_group)
+    )
     assert attacked(outcome).dispatched_round.value_counts().to_dict() == dict.fromkeys(
         [3, 5, 7, 9], 2
     )
@@ -55,7 +59,9 @@ def test_sybils_are_absent_until_they_join():
 def test_conditions_fire_once():
     conditions = {"start_when": {"above": 0.7}, "stop_when": {"below": 0.5}}
     attacker_group = attackers({"kind": "sign_flip", "scale": 8}, GANG, **conditions)
-    outcome = simulate(tiny(rounds=30, train={"lr": 0.5}, protocol=EVERYONE, attackers=attacker_group))
+    outcome = simulate(
+        tiny(rounds=30, train={"lr": 0.5}, protocol=EVERYONE, attackers=attacker_group)
+    )
     accuracy = outcome.rounds.set_index("round").accuracy
     start = accuracy[accuracy > 0.7].index[0] + 1
     stop = accuracy[(accuracy < 0.5) & (accuracy.index >= start)].index[0]
@@ -65,7 +71,9 @@ def test_conditions_fire_once():
 
 def test_lying_low_after_a_rejection():
     attacker_group = attackers("gaussian", GANG, lie_low=2)
-    outcome = simulate(tiny(rounds=8, protocol=EVERYONE, attackers=attacker_group, defense=["krum"]))
+    outcome = simulate(
+        tiny(rounds=8, protocol=EVERYONE, attackers=attacker_group, defense=["krum"])
+    )
     assert set(attacked(outcome)["round"]) == {1, 4, 7}
 
 
@@ -73,7 +81,9 @@ def test_timing():
     def timed(attack):
         clients = {"count": 12, "latency": {"kind": "constant", "seconds": 10, "jitter": 0.2}}
         attacker_group = attackers(attack, GANG)
-        return simulate(tiny(rounds=30, clients=clients, protocol=BUFFERED, attackers=attacker_group)).updates
+        return simulate(
+            tiny(rounds=30, clients=clients, protocol=BUFFERED, attackers=attacker_group)
+        ).updates
 
     # Three clients at ten times the speed of nine others send 30 of 39 updates.
     assert timed("rush").attack.notna().mean() == pytest.approx(30 / 39, abs=0.04)

@@ -12,9 +12,9 @@ from fedray.runs.writer import RunWriter
 from fedray.studies.report.search_parts import pareto_front
 from fedray.studies.search import runner
 from fedray.studies.search.candidates import Candidate, race
-from fedray.studies.search.tuner import Tuner
 from fedray.studies.search.scoring import run_value
 from fedray.studies.search.spaces import DefenseSpace
+from fedray.studies.search.tuner import Tuner
 
 SCALE = "attackers.0.schedule.0.attack.scale"
 
@@ -66,7 +66,9 @@ def test_a_stopped_search_resumes_from_anywhere_to_the_same_trials(monkeypatch, 
     Path("home").mkdir()
     Path("home/t.csv").write_text("x,y\n" + "".join(f"{i},{i // 100}\n" for i in range(200)))
     space = {SCALE: {"low": 0.1, "high": 10, "log": True}}
-    scenario = tuner({"trials": 4, "batch": 2, "space": space}, data={"path": "t.csv", "label": "y"})
+    scenario = tuner(
+        {"trials": 4, "batch": 2, "space": space}, data={"path": "t.csv", "label": "y"}
+    )
     Path("home/s.yaml").write_text(json.dumps(scenario))
     whole, close, ended = fedray.search("home/s.yaml", "whole"), RunWriter.close, []
 

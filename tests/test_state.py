@@ -225,9 +225,13 @@ def test_stateful_plugins_give_the_same_bits_straight_resumed_and_forked(study, 
 
 
 def test_a_kept_step_count_does_not_cross_to_another_optimizer():
-    attacker_group = attackers("label_flip", {"ids": [0]}, {"train": {"optimizer": "adam"}}, rounds=9)
+    attacker_group = attackers(
+        "label_flip", {"ids": [0]}, {"train": {"optimizer": "adam"}}, rounds=9
+    )
     train = {"keep_optimizer": True, "max_steps": 1}
-    outcome = simulate(tiny(rounds=9, protocol={"per_round": 12}, train=train, attackers=attacker_group))
+    outcome = simulate(
+        tiny(rounds=9, protocol={"per_round": 12}, train=train, attackers=attacker_group)
+    )
     [place] = np.flatnonzero(outcome.updates.query("round == 9").client == 0)
     # Adam's first step moves each coordinate by the learning rate.
     assert np.abs(outcome.uploads(9)[place]).max() == pytest.approx(0.001, rel=1e-3)

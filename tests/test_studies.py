@@ -13,10 +13,9 @@ from support import FEDRAY, attackers, tiny
 
 import fedray
 from fedray.config.reading import read_document
-from fedray.studies import prefixes
-from fedray.studies import tables
-from fedray.studies.prefixes import plan_prefixes
+from fedray.studies import prefixes, tables
 from fedray.studies.plan import plan_study
+from fedray.studies.prefixes import plan_prefixes
 
 FAST = {"latency": {"kind": "constant", "seconds": 2}}
 STUDY = tiny(

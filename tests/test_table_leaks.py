@@ -151,7 +151,7 @@ def stored(document, folder="earlier", released=False):
     writer.summary["status"] = "finished"
     writer.create()
     write_clients(path, setup)
-    save_file(play(setup).simulation.server.result(), path / "model.safetensors")
+    save_file(play(setup).simulation.exchange.result(), path / "model.safetensors")
     if released:
         data = json.loads((path / "data.json").read_text())
         kept = {key: data[key] for key in ("rows", "classes", "sha256", "columns") if key in data}

@@ -39,7 +39,9 @@ def jobs(network, places=None):
     """Ragged clients who start from different weights."""
     start = flatten(network).numpy()
     return [
-        TrainingJob(start * np.float32(1 + i / 50), np.arange(SIZES[i]) + 60 * i, stream(0, "job", i))
+        TrainingJob(
+            start * np.float32(1 + i / 50), np.arange(SIZES[i]) + 60 * i, stream(0, "job", i)
+        )
         for i in places or range(len(SIZES))
     ]
 
@@ -117,7 +119,9 @@ def test_bits_depend_on_neither_mates_nor_slot_with_avx2():
 
 def test_stacked_dropout_is_inverted_dropout_with_the_jobs_own_masks():
     task, network, context = bench({"hidden": [9], "dropout": 0.25}, Train(lr=0.5, batch_size=16))
-    [trained] = BatchedTrainer(deepcopy(network), task, "cpu").train(jobs(network, [2]), context).weights
+    [trained] = (
+        BatchedTrainer(deepcopy(network), task, "cpu").train(jobs(network, [2]), context).weights
+    )
 
     [job] = jobs(network, [2])
     torch.nn.utils.vector_to_parameters(torch.tensor(job.weights), network.parameters())
@@ -137,7 +141,9 @@ def test_a_kept_optimizer_makes_two_jobs_one(path):
     first = trainer.train(jobs(network, [4]), context)
     [job] = jobs(network, [4])
     second = TrainingJob(first.weights[0], job.rows, job.rng, first.optimizers[0])
-    twice = TrainingContext(settings.model_copy(update={"epochs": 2}), context.examples, task.loss, 50)
+    twice = TrainingContext(
+        settings.model_copy(update={"epochs": 2}), context.examples, task.loss, 50
+    )
     expected = with_torch_optim(network, task, jobs(network, [4])[0], twice)
     np.testing.assert_allclose(trainer.train([second], context).weights[0], expected, atol=1e-4)
 

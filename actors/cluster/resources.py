@@ -9,8 +9,9 @@ from math import ceil
 import psutil
 import torch
 
-from fedray.core.errors import InputError
 from fedray.config.scenario import Resources
+from fedray.core.errors import InputError
+from fedray.core.settings import updated
 
 MOST_ACTORS_BY_DEFAULT = 8
 
@@ -64,8 +65,8 @@ class Capacity:
         return f"{holder} {cores} core(s) and {gpus} GPU(s)"
 
 
-def fit(resources: Resources, capacity: Capacity, jobs_at_once: int) -> None:
-    """Fill in what was left open, and refuse what is not there."""
+def fit(resources: Resources, capacity: Capacity, jobs_at_once: int) -> Resources:
+    """With what was left open filled in. Refuses what the machines don't have."""
     usual = max(MOST_ACTORS_BY_DEFAULT, capacity.gpus)
     actors = resources.actors or max(1, min(capacity.room(resources), jobs_at_once, usual))
     if actors > capacity.room(resources, grown=True):
@@ -75,15 +76,15 @@ def fit(resources: Resources, capacity: Capacity, jobs_at_once: int) -> None:
             f"but {capacity}.",
             ("resources",),
         )
-    if resources.gpus_per_actor is None:
+    if (share := resources.gpus_per_actor) is None:
         there = min(actors, capacity.room(resources))
-        resources.gpus_per_actor = capacity.widest_share(there, resources.threads_per_actor)
-    resources.actors = actors
+        share = capacity.widest_share(there, resources.threads_per_actor)
+    return updated(resources, actors=actors, gpus_per_actor=share)
 
 
 @dataclass(frozen=True)
-class Lane:
-    """A run's place among others that share the cluster."""
+class Allotment:
+    """A run's part of the cluster: so many client actors, as one of `count` runs side by side."""
 
     actors: int
     count: int = 1

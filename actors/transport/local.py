@@ -1,16 +1,22 @@
-"""A pair of pipes from the server to a client actor on its own node.
+"""Shortcuts between the server and the client actors on its own node (Linux only).
 
-A Ray call costs several milliseconds on a busy machine, as much as a cohort of small clients.
-The actor answers on the line from within one long Ray call, which ends when the line closes, and
-which carries any exception as usual.
+A Ray call costs several milliseconds on a busy machine, as much as training a batch of small
+clients, so calls go through a pair of pipes. Uploads are written into shared memory. Neither has a
+name in the file system, so both end with their last process, however that ends.
 """
 
+import mmap
 import os
 import pickle
 import sys
 from contextlib import suppress
+from heapq import heappop, heappush
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedray.core.arrays import Array
 
 AVAILABLE = sys.platform == "linux"
 
@@ -32,13 +38,13 @@ class Handle(NamedTuple):
         return os.open(self.path, flags)
 
 
-class Line:
+class Pipe:
     def __init__(self, reading: int, writing: int) -> None:
         self.reading = Connection(reading, writable=False)
         self.writing = Connection(writing, readable=False)
 
     @classmethod
-    def pair(cls) -> tuple["Line", "Line"]:
+    def pair(cls) -> tuple["Pipe", "Pipe"]:
         (far_in, near_out), (near_in, far_out) = os.pipe(), os.pipe()
         return cls(near_in, near_out), cls(far_in, far_out)
 
@@ -47,7 +53,7 @@ class Line:
         return Handle.of(self.reading.fileno()), Handle.of(self.writing.fileno())
 
     @classmethod
-    def reach(cls, reading: Handle, writing: Handle) -> "Line | None":
+    def reach(cls, reading: Handle, writing: Handle) -> "Pipe | None":
         with suppress(OSError):
             return cls(reading.open(os.O_RDONLY), writing.open(os.O_WRONLY))
         return None
@@ -66,3 +72,40 @@ class Line:
     def close(self) -> None:
         self.reading.close()
         self.writing.close()
+
+
+class BufferAddress(NamedTuple):
+    handle: Handle
+    width: int
+
+    def open(self) -> Array:
+        with open(self.handle.open(os.O_RDWR), "r+b") as file:
+            memory = mmap.mmap(file.fileno(), 0)
+        return np.frombuffer(memory, dtype=np.float32).reshape(-1, self.width)
+
+
+class SharedBuffer:
+    """A matrix in shared memory. A job has a row from when it is sent until it is released."""
+
+    def __init__(self, rows: int, width: int) -> None:
+        self.descriptor = os.memfd_create("fedray-uploads")
+        os.ftruncate(self.descriptor, 4 * rows * width)
+        self.address = BufferAddress(Handle.of(self.descriptor), width)
+        self.matrix = self.address.open()
+        self.free = list(range(rows))
+        """A heap, so that few pages are ever touched."""
+        self.slots: dict[int, int] = {}
+        """By the jobs' serial numbers."""
+
+    def acquire(self, serials: list[int]) -> dict[int, int]:
+        slots = {serial: heappop(self.free) for serial in serials}
+        self.slots |= slots
+        return slots
+
+    def release(self, serial: int) -> None:
+        if serial in self.slots:
+            heappush(self.free, self.slots.pop(serial))
+
+    def close(self) -> None:
+        """No actor can open it afterwards. Rows that are still in use stay valid."""
+        os.close(self.descriptor)

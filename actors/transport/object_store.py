@@ -17,7 +17,7 @@ class PluginRef:
     plugins: tuple[Plugin, ...]
 
     @classmethod
-    def of(cls, content: object, plugins: Sequence[Plugin]) -> "Parcel":
+    def of(cls, content: object, plugins: Sequence[Plugin]) -> "PluginRef":
         return cls(ray.put(content), tuple(plugins))
 
     def open(self) -> Any:

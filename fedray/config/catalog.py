@@ -9,12 +9,12 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from fedray.config.reading import bundled
+from fedray.config.scenario import Scenario
 from fedray.config.search import SearchSettings
 from fedray.config.writing import plain
 from fedray.core.errors import InputError, suggest
-from fedray.core.kinds import FAMILIES
+from fedray.core.kinds import FAMILIES, register_built_in
 from fedray.core.windows import Window
-from fedray.config.scenario import Scenario
 from fedray.policies.attacks.base import Attack
 
 
@@ -33,6 +33,7 @@ class Item:
 
 
 def topics() -> list[str]:
+    register_built_in()
     return ["scenarios", *sorted(FAMILIES)]
 
 
@@ -42,7 +43,7 @@ def items(topic: str) -> list[Item]:
             Item(name, _opening_comment(path.read_text("utf-8")), [])
             for name, path in bundled().items()
         ]
-    if topic not in FAMILIES:
+    if topic not in topics():
         raise InputError(f"there is no list of {topic!r}. {suggest(topic, topics())}")
     return [describe(name, kind) for name, kind in sorted(FAMILIES[topic].kinds.items())]
 
@@ -80,6 +81,7 @@ def _opening_comment(text: str) -> str:
 
 
 def json_schema() -> dict[str, Any]:
+    register_built_in()
     schema = Scenario.model_json_schema()
     schema["properties"]["extends"] = {
         "type": "string",

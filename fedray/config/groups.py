@@ -4,13 +4,13 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from fedray.config.latency import AnyLatency, Lognormal
 from fedray.core.errors import InputError
 from fedray.core.settings import Count, Fraction, Name, Settings, Whole
-from fedray.config.latency import AnyLatency, Lognormal
-from fedray.policies.attacks.base import KNOWLEDGE, Attack, Knowledge
+from fedray.models.base import AnyModel
+from fedray.policies.attacks.base import KNOWLEDGE, Knowledge
 from fedray.policies.attacks.schedule import Entry
 from fedray.tasks.partitions import AnyPartition, Iid
-from fedray.tasks.task import AnyModel
 from fedray.training.settings import Train
 
 MAX_CLIENTS = 10_000_000
@@ -67,15 +67,16 @@ class AttackerGroup(Group):
     schedule: list[Entry] = []
     """The first entry that matches applies; with none, they train honestly."""
 
+    @property
+    def knowledge_needed(self) -> Knowledge:
+        needs = [attack.knowledge for entry in self.schedule for attack in entry.attack]
+        return max(needs, key=KNOWLEDGE.index, default=KNOWLEDGE[0])
+
     @model_validator(mode="after")
     def _enough_knowledge(self) -> Self:
-        attacks = [attack for entry in self.schedule for attack in entry.attack]
-        neediest = max(
-            attacks, key=lambda attack: KNOWLEDGE.index(attack.knowledge), default=Attack
-        )
-        self.knowledge = self.knowledge or neediest.knowledge
-        if KNOWLEDGE.index(self.knowledge) < KNOWLEDGE.index(neediest.knowledge):
-            raise InputError(f"its attacks need at least `{neediest.knowledge}`.", ("knowledge",))
+        needed = self.knowledge_needed
+        if self.knowledge and KNOWLEDGE.index(self.knowledge) < KNOWLEDGE.index(needed):
+            raise InputError(f"its attacks need at least `{needed}`.", ("knowledge",))
         return self
 
 

@@ -6,11 +6,11 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from fedray.config.traces import read_trace
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
 from fedray.core.settings import FilePath
-from fedray.config.traces import read_trace
 
 LATENCIES = Family("latencies", "latency", default="lognormal")
 

@@ -3,20 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedray.config.groups import Group
+from fedray.config.latency import Latency
+from fedray.config.scenario import Scenario
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError, under
 from fedray.core.streams import stream
-from fedray.config.groups import Group
-from fedray.config.latency import Latency
 from fedray.tasks.partitions import ByColumn
 from fedray.tasks.task import Task
-
-if TYPE_CHECKING:
-    from fedray.config.scenario import Scenario
 
 NONE = -1
 
@@ -44,17 +41,21 @@ class Population:
 
     @cached_property
     def _members(self) -> list[Array]:
-        return [np.flatnonzero(self.attacker_group == attacker_group) for attacker_group in range(self.attacker_group.max() + 1)]
+        return [
+            np.flatnonzero(self.attacker_group == attacker_group)
+            for attacker_group in range(self.attacker_group.max() + 1)
+        ]
 
-    def members(self, attacker_group: int) -> Array:
-        return self._members[attacker_group] if attacker_group < len(self._members) else np.arange(0)
+    def members(self, index: int) -> Array:
+        return self._members[index] if index < len(self._members) else np.arange(0)
 
     def rows_of(self, client: int) -> Array:
         return self.rows[self.starts[client] : self.starts[client + 1]]
 
 
-def populate(scenario: "Scenario", task: Task, count: int) -> Population:
-    clients, seed = scenario.clients, scenario.seed
+def populate(scenario: Scenario, task: Task) -> Population:
+    clients, seed, count = scenario.clients, scenario.seed, scenario.clients.count
+    assert count is not None
     if count > len(task.splits["train"]):
         message = f"{len(task.splits['train'])} training rows are too few for {count} clients."
         raise InputError(message, ("clients", "count"))
@@ -78,7 +79,7 @@ def populate(scenario: "Scenario", task: Task, count: int) -> Population:
     return Population(rows, starts, group, attacker_group, latency, attack_latency)
 
 
-def _without_share(scenario: "Scenario", count: int) -> Array:
+def _without_share(scenario: Scenario, count: int) -> Array:
     """A mask of the attackers that the partition passes over."""
     groups = scenario.attackers
     shareless = [index for index, group in enumerate(groups) if not group.holds_share]
@@ -92,7 +93,9 @@ def _without_share(scenario: "Scenario", count: int) -> Array:
             message = "can't go by rows, as with `holds_share: false` attackers are chosen first."
             raise InputError(message, (index, "clients"))
     # As no group goes by its rows, the draw after the partition gives these same clients.
-    attacker_group = _assign(groups, np.ones(count), stream(scenario.seed, "attackers"), lambda _: [])
+    attacker_group = _assign(
+        groups, np.ones(count), stream(scenario.seed, "attackers"), lambda _: []
+    )
     mask = np.isin(attacker_group, shareless)
     if mask.all():
         raise InputError("no client is left to hold the training rows.", key)
@@ -115,7 +118,7 @@ def _rows_by_client(owners: Array, shareless: Array, seed: int) -> tuple[Array, 
 
 
 def _holders(
-    scenario: "Scenario", task: Task, owners: Array, count: int, values: list[str]
+    scenario: Scenario, task: Task, owners: Array, count: int, values: list[str]
 ) -> list[int]:
     partition = scenario.clients.partition
     if not isinstance(partition, ByColumn):

@@ -1,17 +1,20 @@
 """Runs that come before a run: a warm start, and the model that attackers poison against."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from fedray.core.settings import Count, Settings
-from fedray.tasks.task import AnyModel
+from fedray.models.base import AnyModel
 from fedray.training.settings import Train
 
-if TYPE_CHECKING:
-    from fedray.config.scenario import Scenario
-
-CENTRAL_TRAIN = {"epochs": 1, "max_steps": None, "prox_mu": 0.0, "keep_optimizer": True}
+CENTRAL_TRAIN = {
+    "epochs": 1,
+    "max_steps": None,
+    "algorithm": "fedavg",
+    "prox_mu": 0.0,
+    "keep_optimizer": True,
+}
 
 
 class WarmStart(Settings):
@@ -29,8 +32,8 @@ class WarmStart(Settings):
     def inherited(self, train: dict[str, Any]) -> dict[str, Any]:
         return train | {"report_losses": False} | (CENTRAL_TRAIN if self.kind == "central" else {})
 
-    def document(self, scenario: "Scenario") -> dict[str, Any]:
-        """That run's scenario."""
+    def document(self, main: dict[str, Any]) -> dict[str, Any]:
+        """That run's scenario, from the dump of the main run's."""
         assert self.train is not None
         kept = {"plugins", "data", "model", "init", "exchange", "backdoor", "checkpoint"}
         kept |= {"clients", "protocol", "server"} if self.kind == "federated" else set()
@@ -40,8 +43,8 @@ class WarmStart(Settings):
             "rounds": self.rounds,
             "clients": {"count": 1, "partition": "iid"},
             "train": self.train.model_dump(),
-            "evaluate": {"every": max(1, self.rounds // 10), "split": scenario.evaluate.split},
-        } | scenario.model_dump(mode="json", include=kept)
+            "evaluate": {"every": max(1, self.rounds // 10), "split": main["evaluate"]["split"]},
+        } | {key: main[key] for key in kept}
 
 
 class Surrogate(WarmStart):
@@ -52,7 +55,7 @@ class Surrogate(WarmStart):
     model: AnyModel | None = None
     """By default the scenario's."""
 
-    def document(self, scenario: "Scenario") -> dict[str, Any]:
+    def document(self, main: dict[str, Any]) -> dict[str, Any]:
         assert self.model is not None
         own = {"name": "surrogate", "model": self.model.model_dump(mode="json")}
-        return super().document(scenario) | own | {"init": None, "backdoor": None}
+        return super().document(main) | own | {"init": None, "backdoor": None}

@@ -1,12 +1,11 @@
 """Prints docs/reference.md from the classes themselves: `make reference`."""
 
+from fedray.config import groups, scenario
 from fedray.config.catalog import Item, describe, items, topics
-from fedray.config.search import Bounds, Range, SearchSettings
-from fedray.core.settings import Settings
-from fedray.config import groups
-from fedray.config import scenario
 from fedray.config.pretraining import Surrogate, WarmStart
+from fedray.config.search import Bounds, Range, SearchSettings
 from fedray.config.server import ServerSettings
+from fedray.core.settings import Settings
 from fedray.policies.attacks.schedule import Condition, Entry
 from fedray.training.settings import Train
 

@@ -1,26 +1,21 @@
 """A scenario: everything that a run is a function of."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from fedray.core.errors import InputError, Key, under
-from fedray.core.settings import Count, FilePath, Name, Positive, Settings
-from fedray.exchanges import AnyExchange, Deltas
-from fedray.config.groups import AttackerGroup, Clients, Group
+from fedray.config.exchange import EXCHANGES, AnyExchange
+from fedray.config.groups import AttackerGroup, Clients
 from fedray.config.pretraining import Surrogate, WarmStart
-from fedray.engine.protocols import AnyProtocol, Sync
+from fedray.config.protocol import PROTOCOLS, AnyProtocol
 from fedray.config.server import ServerSettings
-from fedray.policies.defenses.chain_checks import name_stages
+from fedray.core.errors import Key
+from fedray.core.settings import Count, FilePath, Name, Positive, Settings
+from fedray.models.base import AnyModel
 from fedray.policies.defenses.base import AnyStage
 from fedray.tasks.backdoor import AnyBackdoor
-from fedray.tasks.partitions import PARTITIONS
-from fedray.tasks.task import MODELS, AnyData, AnyModel
+from fedray.tasks.task import AnyData
 from fedray.training.settings import Train
-
-FEDASYNC_PROX_MU = 0.01
-SURROGATE_ROUNDS = 20
 
 
 class Evaluate(Settings):
@@ -68,8 +63,8 @@ class Scenario(Settings):
     """Training that comes before round 1. A study computes it once."""
     clients: Clients = Field(default_factory=Clients)
     train: Train = Field(default_factory=Train)
-    exchange: AnyExchange = Field(default_factory=Deltas)
-    protocol: AnyProtocol = Field(default_factory=Sync)
+    exchange: AnyExchange = Field(default_factory=lambda: EXCHANGES.parse("deltas"))
+    protocol: AnyProtocol = Field(default_factory=lambda: PROTOCOLS.parse("sync"))
     server: ServerSettings = Field(default_factory=ServerSettings)
     backdoor: AnyBackdoor | None = None
     """A backdoor's goal, measured in every evaluation whether or not anyone attacks."""
@@ -81,33 +76,6 @@ class Scenario(Settings):
     evaluate: Evaluate = Field(default_factory=Evaluate)
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     resources: Resources = Field(default_factory=Resources)
-
-    @model_validator(mode="after")
-    def _fill(self) -> Self:
-        if self.model is None:
-            self.model = MODELS.parse(self.data.default_model)  # type: ignore[assignment]
-        if "partition" not in self.clients.model_fields_set:
-            self.clients.partition = PARTITIONS.parse(self.data.default_partition())  # type: ignore[assignment]
-        if self.server.weights is None:
-            plain_sync = self.protocol.synchronous and self.protocol.divisor is None
-            by_examples = plain_sync and self.exchange.shares_model
-            self.server.weights = "examples" if by_examples else "equal"
-        with under("defense"):
-            name_stages(self.defense)
-        with under("clients", "groups"):
-            _name_groups(self.clients.groups, "group")
-        with under("attackers"):
-            _name_groups(self.attackers, "attackers")
-
-        if "public_fraction" not in self.data.model_fields_set:
-            self.data.public_fraction = self.exchange.public_fraction
-        written = self.exchange.train_defaults | self.train.model_dump(exclude_unset=True)
-        self.train = self._complete(written)
-        for group in (*self.clients.groups, *self.attackers):
-            if group.train is not None:
-                group.train = self._complete(written | group.train.model_dump(exclude_unset=True))
-        self._fill_pretraining(written)
-        return self
 
     def trains(self) -> dict[Key, Train]:
         """The scenario's `train` and those of its groups, by their keys."""
@@ -126,33 +94,3 @@ class Scenario(Settings):
             for entry in group.schedule
             for attack in entry.attack
         )
-
-    def _fill_pretraining(self, written: dict[str, Any]) -> None:
-        if not self.needs_surrogate(self.rounds):
-            self.surrogate = None
-        elif self.surrogate is None:
-            self.surrogate = Surrogate(rounds=min(self.rounds, SURROGATE_ROUNDS))
-        if self.surrogate is not None:
-            self.surrogate.model = self.surrogate.model or self.model
-        for earlier in filter(None, (self.warm_start, self.surrogate)):
-            own = earlier.train.model_dump(exclude_unset=True) if earlier.train else {}
-            earlier.train = self._complete(earlier.inherited(written) | own)
-
-    def _complete(self, written: dict[str, Any]) -> Train:
-        if written.get("optimizer", "sgd") != "sgd":
-            # A group that changes the optimizer does not inherit SGD's momentum.
-            written = written | {"momentum": 0.0}
-        train = Train.model_validate(written)
-        train.lr = train.rate
-        if train.prox_mu is None:
-            train.prox_mu = FEDASYNC_PROX_MU if self.protocol.mixes_models else 0.0
-        if train.report_losses is None:
-            train.report_losses = any(stage.needs_reports for stage in self.defense)
-        return train
-
-
-def _name_groups(groups: Sequence[Group], stem: str) -> None:
-    for index, group in enumerate(groups):
-        group.name = group.name or (f"{stem}_{index + 1}" if index else stem)
-        if any(group.name == earlier.name for earlier in groups[:index]):
-            raise InputError(f"the name {group.name!r} is taken.", (index, "name"))

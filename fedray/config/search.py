@@ -96,10 +96,8 @@ class SearchSettings(Settings):
         used = {*self.seeds, *self.fresh_seeds}
         if len(used) < len(self.seeds) + len(self.fresh_seeds):
             raise InputError("no seed may stand twice, here or in `seeds`.", ("fresh_seeds",))
-        if self.race_seeds is None:
-            following = (seed % 2**63 for seed in count(self.seeds[0]))
-            self.race_seeds = list(islice((s for s in following if s not in used), RACE_SEEDS))
-        if len(used | {*self.race_seeds}) < len(used) + len(self.race_seeds):
+        racing = self.race_seeds or []
+        if len(used | {*racing}) < len(used) + len(racing):
             message = "no seed may stand twice, here, in `seeds` or in `fresh_seeds`."
             raise InputError(message, ("race_seeds",))
         return self
@@ -107,7 +105,9 @@ class SearchSettings(Settings):
     @property
     def tuning_seeds(self) -> list[int]:
         """All that a finalist runs with."""
-        return [*self.seeds, *(self.race_seeds or ())]
+        following = (seed % 2**63 for seed in count(self.seeds[0]))
+        unused = (seed for seed in following if seed not in (*self.seeds, *self.fresh_seeds))
+        return [*self.seeds, *(self.race_seeds or islice(unused, RACE_SEEDS))]
 
 
 def favours_attacker(metric: str) -> bool:

@@ -1,6 +1,6 @@
 """How the server turns a round's aggregate into a step."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import model_validator
@@ -34,14 +34,19 @@ class ServerSettings(Settings):
     clients' median, or by their plain mean as most papers' code does, which one attacker can
     break. A round with no defense always takes the mean."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _optimizer_defaults(cls, block: Any) -> Any:
+        if not isinstance(block, dict):
+            return block
+        optimizer = block.get("optimizer", "sgd")
+        usual = {"lr": 1.0 if optimizer == "sgd" else 0.01, "beta1": 0.9 * (optimizer == "adam")}
+        return block | {key: value for key, value in usual.items() if block.get(key) is None}
+
     @model_validator(mode="after")
-    def _fill(self) -> Self:
+    def _momentum_is_for_sgd(self) -> Self:
         if self.momentum and self.optimizer != "sgd":
             raise InputError(f"is for SGD; {self.optimizer} has `beta1`.", ("momentum",))
-        if self.lr is None:
-            self.lr = 1.0 if self.optimizer == "sgd" else 0.01
-        if self.beta1 is None:
-            self.beta1 = 0.9 if self.optimizer == "adam" else 0.0
         return self
 
     def step(self, aggregate: Tensor, state: State) -> tuple[Tensor, State]:

@@ -4,40 +4,46 @@ import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
-from typing import TYPE_CHECKING
 
-from fedray.core.arrays import Array
-from fedray.core.plugins import Plugin
+import numpy as np
+
+from fedray.config.exchange import ExchangePlan
 from fedray.config.groups import AttackerGroup, ClientGroup
 from fedray.config.latency import Latency
 from fedray.config.population import NONE, Population
+from fedray.config.scenario import Scenario
+from fedray.core.arrays import Array
+from fedray.core.jobs import Job
+from fedray.core.payload import Payload
+from fedray.core.plugins import Plugin
+from fedray.models.base import Model
+from fedray.policies.attacks.base import Attack
 from fedray.policies.attacks.schedule import Entry
-from fedray.tasks.task import Model, Task
+from fedray.tasks.task import Task
 from fedray.training.settings import Train
 
-if TYPE_CHECKING:
-    from fedray.exchanges.base import ExchangePlan
-    from fedray.config.scenario import Scenario
+NO_PLAN = ExchangePlan(Payload({}), {})
 
 
 @dataclass(frozen=True)
 class Setup:
-    scenario: "Scenario"
+    scenario: Scenario
     task: Task
     population: Population
     initial: dict[str, Array] | None = None
-    """The tensors of the run that `init` names, and later those of the warm start."""
+    """The tensors of the run that `init` names."""
     plugins: tuple[Plugin, ...] = ()
-    pretraining: dict[str, "Setup"] = field(default_factory=dict)
-    """The runs that have yet to come first, by the field that their model will fill."""
-    surrogate: dict[str, Array] | None = None
     stage_files: tuple[str, ...] = ()
-    """Digests of what the defense reads."""
+    """For each stage, a digest of the files that it reads."""
+    plan: ExchangePlan = NO_PLAN
+    pretraining: dict[str, "Setup"] = field(default_factory=dict)
+    """The runs that have yet to come first: `warm_start` and `surrogate`."""
+    pretrained: dict[str, dict[str, Array]] = field(default_factory=dict)
+    """Their models, once they have ended."""
 
-    @cached_property
-    def outline(self) -> "Outline":
-        """Working it out refuses what the exchange can't run."""
-        return self.scenario.exchange.check(self)
+    @property
+    def first_weights(self) -> dict[str, Array] | None:
+        return self.pretrained.get("warm_start", self.initial)
 
     def for_clients(self) -> "Setup":
         """Without the way to the pretrained model's files."""
@@ -53,6 +59,11 @@ class Setup:
 
     def entry_of(self, client: int, entry: int) -> Entry:
         return self.scenario.attackers[int(self.population.attacker_group[client])].schedule[entry]
+
+    def attacks_of(self, job: Job) -> list[Attack]:
+        if job.entry is None:
+            return []
+        return self.entry_of(job.client, job.entry).attacks_at(job.progress)
 
     def model_of(self, client: int) -> Model:
         group = self.group_of(client)
@@ -81,26 +92,23 @@ class Setup:
         return [group for group in groups if group is not None]
 
     @cached_property
-    def data_fingerprint(self) -> str:
-        """Covers all that was read from files outside the scenario."""
-        population = self.population
-        digest = sha256(self.format_1_fingerprint.encode())
-        # A column of the data may say where the rows are cut, and who is in a group.
-        for array in (population.starts, population.group, population.attacker_group):
-            digest.update(array.tobytes())
-        digest.update(json.dumps(self.task.classes).encode())
-        return digest.hexdigest()
+    def content_digest(self) -> str:
+        """Of all that came from files outside the scenario, apart from stages' and attackers'."""
+        population, task = self.population, self.task
+        texts = task.fingerprint, task.classes, [plugin.source for plugin in self.plugins]
+        clients = population.rows, population.starts, population.latency, population.group
+        initial = (tensor for _, tensor in sorted((self.initial or {}).items()))
+        return _digest(np.frombuffer(json.dumps(texts).encode(), np.uint8), *clients, *initial)
 
-    @property
-    def format_1_fingerprint(self) -> str:
-        """The part of it that studies and searches of format 1 have stored."""
-        texts = self.task.fingerprint, *self.stage_files, *(p.source for p in self.plugins)
-        digest = sha256("".join(texts).encode())
-        population = self.population
-        initial = [tensor for _, tensor in sorted((self.initial or {}).items())]
-        for array in (population.rows, population.latency, population.attack_latency, *initial):
-            digest.update(array.tobytes())
-        return digest.hexdigest()
+    @cached_property
+    def attacker_digests(self) -> list[tuple[str, ...]]:
+        """Of each group's clients, and of their latencies in attacked jobs."""
+        groups = map(self.population.members, range(len(self.scenario.attackers)))
+        return [(_digest(own), _digest(self.population.attack_latency[own])) for own in groups]
 
-    def has_fingerprint(self, stored: str) -> bool:
-        return stored == self.data_fingerprint or stored == self.format_1_fingerprint
+
+def _digest(*arrays: Array) -> str:
+    digest = sha256()
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.hexdigest()

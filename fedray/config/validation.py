@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from fedray.config.document import Block
+from fedray.config.scenario import Scenario
 from fedray.core.errors import InputError, under
 from fedray.core.paths import resolve_path
 from fedray.core.plugins import Plugin, activate
-from fedray.config.scenario import Scenario
 
 STUDY_KEYS = ("search", "sweep")
 

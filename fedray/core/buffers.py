@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
+BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
 RUNNING_STATISTICS = ("running_mean", "running_var")
 MARK = "_fedray_changing"
 """The attribute in which a module lists its own tensors that a training step changes."""
@@ -66,5 +67,5 @@ class BufferReset:
                 setattr(self.model.get_submodule(owner), own, buffer)
 
 
-def batch_norms(model: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
-    return [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+def batch_norms(model: nn.Module) -> list[BatchNorm]:
+    return [module for module in model.modules() if isinstance(module, BatchNorm)]

@@ -1,4 +1,4 @@
-"""The records that pass between the server and the clients."""
+"""The two records that pass between the server and the clients: a job, and its upload."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -9,82 +9,64 @@ from fedray.core.arrays import Array, State
 
 
 class Job(NamedTuple):
-    """The server's record of a dispatch. Jobs sort by arrival, then by order of dispatch."""
+    """One dispatch to one client. With its model version, it determines the upload.
+
+    Jobs sort by time of arrival, and then by order of dispatch.
+    """
 
     arrives_at: float
     serial: int
     client: int
-    number: int
-    """How many jobs the client had before this one."""
+    number: int | None
+    """How many jobs the client had before. None asks it to evaluate its own model."""
     dispatched_round: int
-    dispatched_at: float
-    entry: int | None
-    """For an attacked job, its line in the schedule of the client's group."""
-    progress: float
-    """How far that line's ramp had come."""
-    lost: Literal["dropped", "late"] | None
+    dispatched_at: float = 0.0
+    entry: int | None = None
+    """For an attacked job, the index of its entry in the attacker group's schedule."""
+    progress: float = 0.0
+    """How far that entry's ramp had come."""
+    lost: Literal["dropped", "late"] | None = None
+    rows: int = 1
+    """How many rows the client holds, for balancing the actors' load."""
+    state: State | None = None
+    """What the client kept from its previous job."""
+    feedback: State | None = None
+    """What the defense had told the client by the time of dispatch."""
 
     @property
     def version(self) -> int:
-        """Versions are numbered by the rounds that made them."""
+        """The model that it downloads. Version n is the model after round n."""
         return self.dispatched_round - 1
 
 
-class Order(NamedTuple):
-    """All that a job's result depends on, with the version that it names."""
-
-    client: int
-    number: int | None
-    """None asks for an evaluation of the client's own model."""
-    version: int
-    entry: int | None
-    state: State | None
-    progress: float = 0.0
-    feedback: State | None = None
-    rows: int = 1
-    """How many the client holds, for sharing out the work."""
-
-
 @dataclass(slots=True)
-class Result:
-    upload: Array
+class Upload:
+    job: Job
+    values: Array
+    """All parts of the payload in one float32 vector."""
     loss: float
     state: State | None = None
     report: State | None = None
+    attack: str | None = None
+    """The attacks that acted on it, joined by +."""
+    fell_back: bool = False
+    """Whether an informed attack had too few updates to work from, and did nothing."""
 
 
-@dataclass(slots=True)
-class Arrival:
-    job: Job
-    upload: Array
-    loss: float
-    report: State | None
-
-
-def in_groups(
-    orders: Sequence[Order],
-    key: Callable[[Order], object],
-    work: Callable[[list[Order]], list[Result]],
-) -> list[Result]:
-    """Work on the orders with equal keys together, and answer in the order given."""
+def grouped(jobs: Sequence[Job], key: Callable[[Job], object]) -> list[list[Job]]:
     groups = defaultdict(list)
-    for place, order in enumerate(orders):
-        groups[key(order)].append(place)
-    if len(groups) == 1:
-        return work(list(orders))
-    results: dict[int, Result] = {}
-    for places in groups.values():
-        results.update(zip(places, work([orders[place] for place in places]), strict=True))
-    return [results[place] for place in range(len(orders))]
+    for job in jobs:
+        groups[key(job)].append(job)
+    return list(groups.values())
 
 
 class ExchangeClient(Protocol):
     """The client half of an exchange. It keeps nothing from one call to the next."""
 
     def work(
-        self, orders: Sequence[Order], versions: Mapping[int, Array], out: Array | None = None
-    ) -> list[Result]:
-        """It may write the uploads into the rows of `out`: all of them, or none."""
+        self, jobs: Sequence[Job], versions: Mapping[int, Array], out: Array | None = None
+    ) -> list[Upload]:
+        """In any order. To save a copy it may compute them in `out`, which has a row a job."""
         ...
 
 
@@ -92,19 +74,29 @@ ClientBuilder = Callable[[str], ExchangeClient]
 """From a device's name."""
 
 
+class WorkerStatus(NamedTuple):
+    actors: int
+    lost_actors: int = 0
+    """Since the previous status."""
+    gpu_bytes: int = 0
+
+
 class Workers(Protocol):
-    """Wherever the client halves run."""
+    """Whatever runs the client halves: Ray actors, or this process."""
 
     width: int
-    """How many work side by side."""
+    """How many jobs it can run side by side."""
 
     def load(self, build: ClientBuilder, largest_message: int) -> None:
-        """`largest_message` is about the bytes of one job's download or result."""
+        """`largest_message` is about the bytes of one job's download or upload."""
         ...
 
-    def work(self, orders: Sequence[Order], versions: Mapping[int, Array]) -> list[Result]:
-        """`versions` holds every version that is still needed, by these orders or later ones.
-
-        An upload is valid for as long as that very array is held; a view of it is not enough.
-        """
+    def work(self, jobs: Sequence[Job], versions: Mapping[int, Array]) -> list[Upload]:
+        """In any order. `versions` has every model that these jobs or later ones need."""
         ...
+
+    def release(self, job: Job) -> None:
+        """The values of that job's upload have been copied, and their memory may be reused."""
+        ...
+
+    def status(self) -> WorkerStatus: ...

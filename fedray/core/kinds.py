@@ -1,6 +1,9 @@
 """Kinds: the interchangeable parts of a scenario, each one class, found by name."""
 
 from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from pkgutil import walk_packages
 from typing import Any, ClassVar
 
 from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
@@ -10,6 +13,16 @@ from fedray.core.errors import InputError, suggest
 from fedray.core.settings import Settings
 
 FAMILIES: dict[str, "Family"] = {}
+BUILT_IN = ("tasks", "models", "policies", "exchanges", "engine", "papers")
+
+
+@cache
+def register_built_in() -> None:
+    """Import every module that may define a kind, so that adding one means adding one file."""
+    for name in BUILT_IN:
+        package = import_module(f"fedray.{name}")
+        for module in walk_packages(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
 
 
 @dataclass(eq=False)
@@ -24,9 +37,10 @@ class Family:
     def __post_init__(self) -> None:
         FAMILIES[self.name] = self
 
-    def parse(self, block: Any) -> "Kind":
+    def parse(self, block: Any) -> Any:
         if isinstance(block, Kind) and block.family is self:
             return block
+        register_built_in()
         if isinstance(block, str):
             block = {"kind": block}
         if not isinstance(block, dict):

@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from fedray.core.arrays import Array
 from fedray.core.buffers import changing_tensors
 from fedray.core.errors import InputError
+from fedray.core.payload import Payload
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`size` weights, then `statistics` values of the buffers that training changes."""
+    """`size` weights, then `buffers` values of the buffers that training changes."""
 
     shapes: Mapping[str, tuple[int, ...]]
-    statistics: int = 0
+    buffers: int = 0
     variances: tuple[slice, ...] = ()
     """Where BatchNorm's variances lie among the buffers."""
 
@@ -32,8 +33,12 @@ class Layout:
             variances += [own] * name.endswith("running_var")
         return cls(shapes, end, tuple(variances))
 
-    def valid(self, buffers: Tensor) -> Tensor:
-        """With no variance below 0, changed in place."""
+    @property
+    def payload(self) -> Payload:
+        return Payload({"weights": self.size} | ({"buffers": self.buffers} if self.buffers else {}))
+
+    def with_valid_variances(self, buffers: Tensor) -> Tensor:
+        """Variances below 0 are raised to 0, in place."""
         for own in self.variances:
             buffers[own].clamp_min_(0)
         return buffers

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from fedray.core.errors import InputError, under
-from fedray.core.kinds import FAMILIES, Kind
+from fedray.core.kinds import FAMILIES, Kind, register_built_in
 
 ENTRY_POINTS = "fedray.plugins"
 PREFIX = "fedray_plugin_"
@@ -59,6 +59,7 @@ class Plugin:
 
 def activate(plugins: Sequence[Plugin]) -> None:
     """Afterwards these files' kinds exist, and no other file's."""
+    register_built_in()
     _load_installed()
     for family in FAMILIES.values():
         kinds = family.kinds.items()

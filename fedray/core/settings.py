@@ -1,6 +1,6 @@
 """The base of every block of a scenario, and the field types that blocks share."""
 
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -11,6 +11,7 @@ from fedray.core.paths import FilePath as FilePath
 class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
+        frozen=True,
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
@@ -33,6 +34,14 @@ class Settings(BaseModel):
             ):
                 raise InputError("cannot be true or false.", (key,))
         return block
+
+
+AnySettings = TypeVar("AnySettings", bound=Settings)
+
+
+def updated(settings: AnySettings, /, **values: Any) -> AnySettings:
+    """A copy with these values, which are not validated."""
+    return settings.model_copy(update=values)
 
 
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")]

@@ -1,6 +1,7 @@
 """What plugins may keep and send: the values that a checkpoint gives back exactly."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,23 @@ SEQUENCES = (list, tuple, set, frozenset, torch.Size)
 MAPPINGS = (dict, OrderedDict, Counter)
 DEFAULT_FACTORIES = (None, int, float, list, set, dict, deque)
 TENSORS = (torch.Tensor, torch.nn.Parameter)
+Selector = Callable[[Any], bool]
 
 
-def copy_state(state: State, owner: str, deep: bool = False) -> State:
-    """New containers, and if `deep` new tensors too. Refuses what a checkpoint can't hold."""
+def shares_memory(rows: torch.Tensor, value: Any) -> bool:
+    """Whether a tensor or an array is a view into the storage of `rows`."""
+    storage = rows.untyped_storage()
+    address = value.data_ptr() if isinstance(value, torch.Tensor) else np.asarray(value).ctypes.data
+    return bool(0 <= address - storage.data_ptr() < storage.nbytes())
+
+
+def copy_state(state: State, owner: str, clone: Selector = lambda _: False) -> State:
+    """New containers around the same tensors and arrays, apart from those that `clone` selects.
+
+    Refuses what a checkpoint can't hold.
+    """
     try:
-        copy: State = _copy(state, deep)
+        copy: State = _copy(state, clone)
     except TypeError as error:
         raise RunError(
             f"{owner} holds {error}, which a checkpoint can't restore. Use numbers, text, "
@@ -28,24 +40,24 @@ def copy_state(state: State, owner: str, deep: bool = False) -> State:
     return copy
 
 
-def _copy(value: Any, deep: bool) -> Any:
+def _copy(value: Any, clone: Selector) -> Any:
     kind: Any = type(value)
     if kind in SCALARS:
         return value
     if kind in TENSORS:
         if value.layout != torch.strided or value.is_quantized or value.grad_fn is not None:
             raise TypeError("a tensor that is sparse, quantized or not detached from its graph")
-        return value.detach().clone() if deep else value
+        return value.detach().clone() if clone(value) else value
     if kind is np.ndarray or isinstance(value, np.generic):
         if value.dtype.hasobject or value.dtype.names:
             raise TypeError(f"an array of type {value.dtype}")
-        return value.copy() if deep else value
+        return value.copy() if clone(value) else value
     if kind in SEQUENCES:
-        return kind([_copy(item, deep) for item in value])
+        return kind([_copy(item, clone) for item in value])
     if kind is deque:
-        return deque([_copy(item, deep) for item in value], value.maxlen)
+        return deque([_copy(item, clone) for item in value], value.maxlen)
     if kind in MAPPINGS or (kind is defaultdict and value.default_factory in DEFAULT_FACTORIES):
-        items = {_copy(key, deep): _copy(item, deep) for key, item in value.items()}
+        items = {_copy(key, clone): _copy(item, clone) for key, item in value.items()}
         return kind(*[value.default_factory] if kind is defaultdict else [], items)
     raise TypeError(
         "a defaultdict with a factory of its own" if kind is defaultdict else f"a {kind.__name__}"

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Literal
 
 import torch
 from torch import Tensor
 
 from fedray.core.arrays import State
-
-PayloadKind = Literal["weights", "logits"]
 
 
 @dataclass(frozen=True)

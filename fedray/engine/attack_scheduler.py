@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from fedray.core.arrays import State
-from fedray.core.streams import stream
-from fedray.core.records import UpdateRecord
 from fedray.config.setup import Setup
+from fedray.core.arrays import State
+from fedray.core.records import UpdateRecord
+from fedray.core.streams import stream
 
 
 class AttackScheduler:
@@ -17,27 +17,31 @@ class AttackScheduler:
         """By group, the last round in which one of its attacked updates was rejected."""
 
     def open_round(self, round_: int, metrics: Mapping[str, float]) -> None:
-        for attacker_group, group in enumerate(self.attacker_groups):
+        for index, group in enumerate(self.attacker_groups):
             for place, entry in enumerate(group.schedule):
                 if round_ not in entry.rounds:
                     continue
                 if entry.start_when is None or entry.start_when.holds(metrics):
-                    self.started.add((attacker_group, place))
+                    self.started.add((index, place))
                 if (
-                    (attacker_group, place) in self.started
+                    (index, place) in self.started
                     and entry.stop_when
                     and entry.stop_when.holds(metrics)
                 ):
-                    self.stopped.add((attacker_group, place))
+                    self.stopped.add((index, place))
 
     def close_round(self, updates: Sequence[UpdateRecord]) -> None:
         for update in updates:
             if update.attack is not None and update.rejected_by is not None:
-                self.rejected_in[int(self.setup.population.attacker_group[update.client])] = update.round
+                self.rejected_in[int(self.setup.population.attacker_group[update.client])] = (
+                    update.round
+                )
 
-    def entry_for(self, attacker_group: int, client: int, number: int, round_: int, now: float) -> int | None:
-        for place in self._matching(attacker_group, round_, now):
-            chance = self.attacker_groups[attacker_group].schedule[place].probability
+    def entry_for(
+        self, index: int, client: int, number: int, round_: int, now: float
+    ) -> int | None:
+        for place in self._matching(index, round_, now):
+            chance = self.attacker_groups[index].schedule[place].probability
             seed = self.setup.scenario.seed
             if chance == 1 or stream(seed, "chance", client, number, place).random() < chance:
                 return place
@@ -46,27 +50,26 @@ class AttackScheduler:
     def quotas(self, round_: int, now: float) -> dict[int, int]:
         """By group, how many are forced into this round."""
         quotas = {}
-        for attacker_group, group in enumerate(self.attacker_groups):
-            for place in self._matching(attacker_group, round_, now)[:1]:
+        for index, group in enumerate(self.attacker_groups):
+            for place in self._matching(index, round_, now)[:1]:
                 if (count := group.schedule[place].per_round) and round_ >= group.joins:
-                    quotas[attacker_group] = count
+                    quotas[index] = count
         return quotas
 
-    def _matching(self, attacker_group: int, round_: int, now: float) -> list[int]:
-        quiet_for = round_ - self.rejected_in.get(attacker_group, -(2**62))
+    def _matching(self, index: int, round_: int, now: float) -> list[int]:
+        quiet_for = round_ - self.rejected_in.get(index, -(2**62))
         return [
             place
-            for place, entry in enumerate(self.attacker_groups[attacker_group].schedule)
+            for place, entry in enumerate(self.attacker_groups[index].schedule)
             if entry.covers(round_, now)
-            and (attacker_group, place) in self.started
-            and (attacker_group, place) not in self.stopped
+            and (index, place) in self.started
+            and (index, place) not in self.stopped
             and quiet_for > entry.lie_low
         ]
 
     def snapshot(self) -> State:
-        parts = self.started, self.stopped, self.rejected_in.items()
-        return dict(zip(("started", "stopped", "rejected_in"), map(sorted, parts), strict=True))
+        return {"started": self.started, "stopped": self.stopped, "rejected_in": self.rejected_in}
 
     def restore(self, state: State) -> None:
-        self.started, self.stopped = (set(map(tuple, state[key])) for key in ("started", "stopped"))
-        self.rejected_in = dict(state["rejected_in"])
+        self.started, self.stopped = state["started"], state["stopped"]
+        self.rejected_in = state["rejected_in"]

@@ -2,24 +2,19 @@
 
 from math import exp
 
-from fedray.core.errors import InputError, under
-from fedray.core.updates import PayloadKind
 from fedray.config.groups import AttackerGroup
 from fedray.config.setup import Setup
+from fedray.core.errors import InputError, under
 from fedray.policies.attacks.base import InformedAttack
-from fedray.policies.defenses.chain_checks import check_chain
 from fedray.policies.attacks.schedule import Entry
+from fedray.policies.defenses.chain_checks import check_chain
 
 LUCKY_DEVIATIONS = 2
 
 
-def _payload(setup: Setup) -> PayloadKind:
-    return "weights" if setup.scenario.exchange.shares_model else "logits"
-
-
 def _present_at_first(setup: Setup) -> int:
-    late = (attacker_group for attacker_group, group in enumerate(setup.scenario.attackers) if group.joins > 1)
-    return len(setup.population) - sum(len(setup.population.members(attacker_group)) for attacker_group in late)
+    late = (index for index, group in enumerate(setup.scenario.attackers) if group.joins > 1)
+    return len(setup.population) - sum(len(setup.population.members(index)) for index in late)
 
 
 def check_defense(setup: Setup) -> tuple[str, ...]:
@@ -31,7 +26,11 @@ def check_defense(setup: Setup) -> tuple[str, ...]:
     with under("defense"):
         pooled = protocol.pools_updates
         check_chain(
-            scenario.defense, protocol.updates_a_round, protocol.kind, _payload(setup), pooled
+            scenario.defense,
+            protocol.updates_a_round,
+            protocol.kind,
+            scenario.exchange.payload_kind,
+            pooled,
         )
         for index, stage in enumerate(scenario.defense):
             if stage.needs_trusted and not len(setup.task.splits["trusted"]):
@@ -44,9 +43,9 @@ def check_defense(setup: Setup) -> tuple[str, ...]:
             with under(index):
                 if stage.needs_reports and not all(train.report_losses for train in trains):
                     raise InputError(f"{stage.label} needs train.report_losses.")
-                digests.append(stage.check(scenario.model, setup.task, scenario.seed))
+                digests.append(stage.check(scenario.model, setup.task, scenario.seed) or "")
     _check_deadline(setup)
-    return tuple(filter(None, digests))
+    return tuple(digests)
 
 
 def _check_deadline(setup: Setup) -> None:
@@ -71,10 +70,10 @@ def check_attackers(setup: Setup) -> None:
             f"before the late groups join, {present} clients can't fill {protocol.at_once} slots."
         )
         raise InputError(message, ("protocol",))
-    for attacker_group, group in enumerate(setup.scenario.attackers):
-        members = len(setup.population.members(attacker_group))
+    for index, group in enumerate(setup.scenario.attackers):
+        members = len(setup.population.members(index))
         for place, entry in enumerate(group.schedule):
-            with under("attackers", attacker_group, "schedule", place):
+            with under("attackers", index, "schedule", place):
                 _check_entry(setup, entry)
                 room = min(members, protocol.updates_a_round)
                 if (entry.per_round or 0) > room:
@@ -122,9 +121,9 @@ def _check_enough_seen(setup: Setup, group: AttackerGroup, entry: Entry, members
 
 
 def _check_entry(setup: Setup, entry: Entry) -> None:
-    payload, task = _payload(setup), setup.task
+    payload, task = setup.scenario.exchange.payload_kind, setup.task
     for key, condition in (("start_when", entry.start_when), ("stop_when", entry.stop_when)):
-        if condition and payload == "logits":
+        if condition and setup.scenario.exchange.scores_honest_clients:
             raise InputError("an attacker can't test the other clients' own models.", (key,))
         if condition and condition.metric == "backdoor_accuracy" and task.trigger is None:
             raise InputError("the scenario has no `backdoor` to measure.", (key, "metric"))

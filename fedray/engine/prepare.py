@@ -1,54 +1,64 @@
-"""Everything that can be refused before a run is refused here."""
+"""From a scenario as written to a `Setup`. All that can be refused before a run is refused here."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from fedray.config.defaults import Fitter, Loader, with_defaults
+from fedray.config.population import populate
+from fedray.config.scenario import Resources, Scenario
+from fedray.config.setup import Setup
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError, under
 from fedray.core.plugins import Plugin
+from fedray.core.settings import updated
 from fedray.engine.checks import check_attackers, check_defense
-from fedray.config.population import populate
-from fedray.config.scenario import Scenario
-from fedray.config.setup import Setup
+from fedray.exchanges.base import exchange_of
 from fedray.tasks.task import Data, Task
 from fedray.training.augmentation import check_augmentation
 
-Loader = Callable[[Data, str | None], Task]
 
+class TaskCache:
+    """A loader that reads the same data only once."""
 
-def load_task(data: Data, owner_column: str | None) -> Task:
-    return data.load(owner_column)
+    def __init__(self) -> None:
+        self.tasks: dict[tuple[str, str | None], Task] = {}
+
+    def __call__(self, data: Data, owner_column: str | None) -> Task:
+        key = type(data).__module__ + data.model_dump_json(), owner_column
+        if key not in self.tasks:
+            self.tasks[key] = data.load(owner_column)
+        return self.tasks[key]
 
 
 def prepare(
-    scenario: Scenario,
-    load: Loader = load_task,
+    written: Scenario,
+    load: Loader,
+    fit: Fitter,
     initial: dict[str, Array] | None = None,
     plugins: tuple[Plugin, ...] = (),
 ) -> Setup:
-    """Also fills in the defaults that depend on the data."""
-    with under("data"):
-        task = load(scenario.data, scenario.clients.partition.owner_column())
-    setup = _join(scenario, task, initial, plugins)
-    for slot, key in (("initial", "warm_start"), ("surrogate", "surrogate")):
-        if (earlier := getattr(scenario, key)) is not None:
-            with under(key):
-                if not scenario.exchange.shares_model:
-                    raise InputError("needs a global model, and here only logits travel.")
-                own = Scenario.model_validate(earlier.document(scenario))
-                setup.pretraining[slot] = _join(own, task, initial if own.init else None, plugins)
-    return setup
+    setup = _checked(*with_defaults(written, load, fit), initial, plugins)
+    scenario, pretraining = setup.scenario, {}
+
+    def same_data(data: Data, _: str | None) -> Task:
+        return load(scenario.data, scenario.clients.partition.owner_column())
+
+    def same_actors(_: Resources, at_once: int) -> Resources:
+        return updated(scenario.resources, actors=min(scenario.resources.actors or 1, at_once))
+
+    for name in ("warm_start", "surrogate"):
+        if (earlier := getattr(scenario, name)) is not None:
+            with under(name):
+                own = Scenario.model_validate(earlier.document(scenario.model_dump(mode="json")))
+                filled = with_defaults(own, same_data, same_actors)
+                pretraining[name] = _checked(*filled, initial if own.init else None, plugins)
+    return replace(setup, pretraining=pretraining)
 
 
-def _join(
+def _checked(
     scenario: Scenario, task: Task, initial: dict[str, Array] | None, plugins: tuple[Plugin, ...]
 ) -> Setup:
-    clients, protocol = scenario.clients, scenario.protocol
-    assert scenario.model is not None
-    with under("model"):
-        task = scenario.model.adapt(task)
     for key, train in scenario.trains().items():
         with under(*key):
             check_augmentation(train.augment, task)
@@ -64,15 +74,10 @@ def _join(
             if task.classifies and (labels == trigger.target).all():
                 raise InputError("every row to evaluate on is of the target class already.")
         task = replace(task, trigger=trigger)
-    with under("clients", "partition"):
-        clients.count = clients.count or clients.partition.default_clients(task)
-    with under("protocol"):
-        protocol.fit(clients.count)
-    setup = Setup(scenario, task, populate(scenario, task, clients.count), initial, plugins)
-    setup = replace(setup, stage_files=check_defense(setup))
+    setup = Setup(scenario, task, populate(scenario, task), initial, plugins)
+    stage_files = check_defense(setup)
     check_attackers(setup)
-    _ = setup.outline
-    return setup
+    return replace(setup, stage_files=stage_files, plan=exchange_of(setup).plan(setup))
 
 
 def _check_classes_overlap(task: Task) -> None:

@@ -2,96 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Annotated, ClassVar, Literal, Protocol
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
+from fedray.config.protocol import FederatedProtocol, Traffic
 from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError
-from fedray.core.kinds import Family, Kind
+from fedray.core.jobs import Job
 from fedray.core.settings import Count, NonNegative, Positive, Whole
-from fedray.core.jobs import Arrival
 
-PROTOCOLS = Family("protocols", "protocol", default="sync")
 PATIENCE = 100
 LONGEST_ROUND = 10
 """In arrivals for each slot, when an asynchronous round waits for replacements."""
 
 
-class Traffic(Protocol):
-    """What a protocol can do with the clients."""
-
-    @property
-    def now(self) -> float: ...
-
-    @property
-    def in_flight(self) -> int: ...
-
-    def top_up(self, count: int, deadline: float | None = None) -> None: ...
-
-    def next_arrival(self) -> Arrival | None: ...
-
-    def poisson_count(self, expected: int) -> int: ...
-
-    def replacements(
-        self, count: int, deadline: float | None, answered: set[int]
-    ) -> list[Arrival]: ...
-
-
-class FederatedProtocol(Kind):
-    family: ClassVar[Family] = PROTOCOLS
-    synchronous: ClassVar[bool] = False
-    mixes_models: ClassVar[bool] = False
-    """Whether a row is the client's model minus the current one, rather than its own delta."""
-    pools_updates: ClassVar[bool] = False
-
-    def fit(self, clients: int) -> None:
-        """Fill in the defaults that depend on the number of clients."""
-        raise NotImplementedError
-
-    @property
-    def at_once(self) -> int:
-        raise NotImplementedError
-
-    @property
-    def updates_a_round(self) -> int:
-        raise NotImplementedError
-
-    @property
-    def divisor(self) -> int | None:
-        """What a plain mean of equal weights divides by, where that is fixed."""
-        return None
-
-    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
-        """Run the clock until a round ends. `state` is the protocol's own, and checkpointed."""
-        raise NotImplementedError
-
-    def collect_more(
-        self, traffic: Traffic, count: int, arrived: Sequence[Arrival]
-    ) -> list[Arrival]:
-        """Keep the round open for up to `count` more updates, as a rule has too few."""
-        raise NotImplementedError
-
-    def on_time(self, seconds: Array) -> Array:
-        """Which of the jobs that take so long would count."""
-        return np.ones(len(seconds), dtype=bool)
-
-    def pools(self, clients: Sequence[int], state: State) -> list[int] | None:
-        """The buffer that each client feeds, where there are several."""
-        return None
-
-    def damping(self, staleness: int) -> float:
-        return 1.0
-
-
-AnyProtocol = Annotated[FederatedProtocol, PROTOCOLS]
-
-
-def _at_most(clients: int, wanted: int | None, default: int, key: str) -> int:
+def _at_most(clients: int, key: str, wanted: int | None, default: int) -> dict[str, int]:
     if wanted is not None and wanted > clients:
         raise InputError(f"{wanted} is more than the {clients} clients that exist.", (key,))
-    return wanted or min(default, clients)
+    return {key: wanted or min(default, clients)}
 
 
 class Sync(FederatedProtocol):
@@ -110,8 +40,8 @@ class Sync(FederatedProtocol):
     deadline: Positive | None = None
     """Virtual seconds after which the server stops waiting for a job."""
 
-    def fit(self, clients: int) -> None:
-        self.per_round = _at_most(clients, self.per_round, 10, "per_round")
+    def defaults(self, clients: int) -> dict[str, int]:
+        return _at_most(clients, "per_round", self.per_round, 10)
 
     @property
     def at_once(self) -> int:
@@ -125,16 +55,14 @@ class Sync(FederatedProtocol):
     def divisor(self) -> int | None:
         return self.at_once if self.sampling == "poisson" else None
 
-    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
+    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> None:
         count = traffic.poisson_count(self.at_once) if self.divisor else self.at_once
         traffic.top_up(count, self.deadline)
-        arrivals = [traffic.next_arrival() for _ in range(traffic.in_flight)]
-        return [arrival for arrival in arrivals if arrival]
+        while traffic.in_flight:
+            traffic.next_arrival()
 
-    def collect_more(
-        self, traffic: Traffic, count: int, arrived: Sequence[Arrival]
-    ) -> list[Arrival]:
-        return traffic.replacements(count, self.deadline, {one.job.client for one in arrived})
+    def collect_more(self, traffic: Traffic, count: int) -> None:
+        traffic.ask_others(count, self.deadline)
 
     def on_time(self, seconds: Array) -> Array:
         return seconds <= (self.deadline or np.inf)
@@ -150,36 +78,32 @@ class Asynchronous(FederatedProtocol):
     slope: NonNegative = 10.0
     grace: Whole = 4
 
-    def fit(self, clients: int) -> None:
-        self.concurrency = _at_most(clients, self.concurrency, 20, "concurrency")
+    def defaults(self, clients: int) -> dict[str, int]:
+        return _at_most(clients, "concurrency", self.concurrency, 20)
 
     @property
     def at_once(self) -> int:
         return self.concurrency or 0
 
-    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
-        arrivals, slots = [], set()
-        for arrival in self.arrivals(traffic):
-            arrivals.append(arrival)
-            slots.add(arrival.job.client if one_slot_each else arrival.job.serial)
+    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> None:
+        slots = set()
+        for job in self.arrivals(traffic):
+            slots.add(job.client if one_slot_each else job.serial)
             if len(slots) == self.updates_a_round:
                 break
-        return arrivals
 
-    def collect_more(
-        self, traffic: Traffic, count: int, arrived: Sequence[Arrival]
-    ) -> list[Arrival]:
-        room = LONGEST_ROUND * max(self.at_once, self.updates_a_round) - len(arrived)
-        return list(islice(self.arrivals(traffic), max(0, min(count, room))))
+    def collect_more(self, traffic: Traffic, count: int) -> None:
+        room = LONGEST_ROUND * max(self.at_once, self.updates_a_round) - len(traffic.arrived)
+        list(islice(self.arrivals(traffic), max(0, min(count, room))))
 
-    def arrivals(self, traffic: Traffic) -> Iterator[Arrival]:
-        """It ends, so that a client who answers in no time can't keep a round open for ever."""
+    def arrivals(self, traffic: Traffic) -> Iterator[Job]:
+        """There is a limit, so that a client who answers at once can't keep a round open."""
         for _ in range(PATIENCE * max(self.at_once, self.updates_a_round)):
-            arrival = None
-            while arrival is None:
+            job = None
+            while job is None:
                 traffic.top_up(self.at_once)
-                arrival = traffic.next_arrival()
-            yield arrival
+                job = traffic.next_arrival()
+            yield job
 
     def damping(self, staleness: int) -> float:
         if self.staleness == "polynomial":
@@ -238,32 +162,24 @@ class Basgd(Asynchronous):
     timeout: Positive | None = None
     """Virtual seconds after which the clients who have answered are dealt over the buffers."""
 
-    def fit(self, clients: int) -> None:
-        self.concurrency = _at_most(clients, self.concurrency, clients, "concurrency")
-        self.buffers = _at_most(clients, self.buffers, 10, "buffers")
+    def defaults(self, clients: int) -> dict[str, int]:
+        concurrency = _at_most(clients, "concurrency", self.concurrency, clients)
+        return concurrency | _at_most(clients, "buffers", self.buffers, 10)
 
     @property
     def updates_a_round(self) -> int:
         return self.buffers or 0
 
-    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> list[Arrival]:
-        arrivals, fed, since = [], set(), traffic.now
-        for arrival in self.arrivals(traffic):
-            arrivals.append(arrival)
-            fed.update(self.pools([arrival.job.client], state))
-            if (
-                len(fed) < self.updates_a_round
-                and self.timeout
-                and traffic.now - since > self.timeout
-            ):
-                active, since = sorted({arrival.job.client for arrival in arrivals}), traffic.now
-                state.update(
-                    {str(c): place % self.updates_a_round for place, c in enumerate(active)}
-                )
+    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> None:
+        fed, since, buffers = set(), traffic.now, self.updates_a_round
+        for job in self.arrivals(traffic):
+            fed.update(self.pools([job.client], state))
+            if len(fed) < buffers and self.timeout and traffic.now - since > self.timeout:
+                active, since = sorted({one.job.client for one in traffic.arrived}), traffic.now
+                state.update({client: place % buffers for place, client in enumerate(active)})
                 fed = set(self.pools(active, state))
-            if len(fed) == self.updates_a_round:
+            if len(fed) == buffers:
                 break
-        return arrivals
 
     def pools(self, clients: Sequence[int], state: State) -> list[int]:
-        return [state.get(str(client), client % self.updates_a_round) for client in clients]
+        return [state.get(client, client % self.updates_a_round) for client in clients]

@@ -1,52 +1,41 @@
-"""The open round's uploads as the rows of one matrix."""
-
-import weakref
+"""The open round's uploads, with their values as the rows of one matrix."""
 
 import numpy as np
 
 from fedray.core.arrays import Array
 from fedray.core.blocks import over_blocks
+from fedray.core.jobs import Upload
 
 BLOCK = 2**19
+REUSED_BYTES = 2**25
 
 
 class UpdateBuffer:
-    """An upload is copied in as it arrives, so that its message can be freed at once.
-
-    The memory serves the next round too, unless a stage has kept a view of it.
-    """
+    """An upload is copied in as it arrives, so that the memory it came in can be freed at once."""
 
     def __init__(self, rows: int, width: int) -> None:
-        self.memory: Array = np.empty((rows, width), dtype=np.float32)
-        self.matrix: Array | None = None
-        self.lent: weakref.ref[Array] | None = None
-        self.count = 0
-
-    def put(self, upload: Array) -> Array:
-        if self.matrix is None:
-            if self.lent and self.lent() is not None:
-                self.memory = np.empty_like(self.memory)
-            self.matrix = self._lend()
-        elif self.count == len(self.matrix):
-            self.memory = np.concatenate([self.matrix, np.empty_like(self.matrix)])
-            self.matrix = self._lend()
-        row: Array = self.matrix[self.count]
-        if len(row) <= BLOCK:
-            row[:] = upload
-        else:
-            over_blocks(lambda own: np.copyto(row[own], upload[own]), len(row), BLOCK)
-        self.count += 1
-        return row
+        self.matrix: Array = np.empty((rows, width), dtype=np.float32)
+        self.uploads: list[Upload] = []
 
     @property
     def rows(self) -> Array:
-        return (self.memory if self.matrix is None else self.matrix)[: self.count]
+        return self.matrix[: len(self.uploads)]
+
+    def add(self, upload: Upload) -> None:
+        if len(self.uploads) == len(self.matrix):
+            self.matrix = np.concatenate([self.matrix, np.empty_like(self.matrix)])
+            for earlier, row in zip(self.uploads, self.matrix, strict=False):
+                earlier.values = row
+        values, row = upload.values, self.matrix[len(self.uploads)]
+        if len(row) <= BLOCK:
+            row[:] = values
+        else:
+            over_blocks(lambda own: np.copyto(row[own], values[own]), len(row), BLOCK)
+        upload.values = row
+        self.uploads.append(upload)
 
     def clear(self) -> None:
-        self.matrix, self.count = None, 0
-
-    def _lend(self) -> Array:
-        # Through a buffer, so that every view keeps this very array alive.
-        matrix = np.asarray(self.memory.data)
-        self.lent = weakref.ref(matrix)
-        return matrix
+        """A large matrix serves the next round too, as fresh pages are slow to fault in."""
+        self.uploads = []
+        if self.matrix.nbytes < REUSED_BYTES:
+            self.matrix = np.empty_like(self.matrix)

@@ -15,15 +15,15 @@ MOST_CLIENTS_SCORED = 32
 
 
 @contextmanager
-def holding(model: nn.Module, local: Array | None) -> Iterator[None]:
+def with_local(model: nn.Module, local: Array | None) -> Iterator[nn.Module]:
     if local is None:
-        yield
+        yield model
         return
     tensors = local_tensors(model)
     before = gather(tensors)
     scatter(tensors, local)
     try:
-        yield
+        yield model
     finally:
         scatter(tensors, before)
 
@@ -44,7 +44,7 @@ def personal_metrics(
 ) -> Metrics:
     scores = []
     for local in _locals(states)[:MOST_CLIENTS_SCORED] if getattr(model, "personal", False) else ():
-        with holding(model, local):
+        with with_local(model, local):
             scores.append(score(model))
     if not scores:
         return score(model)

@@ -3,11 +3,11 @@
 from functools import cache
 from typing import NamedTuple
 
-from fedray.core.arrays import Array
 from fedray.config.setup import Setup
+from fedray.core.arrays import Array
+from fedray.policies.defenses.base import Stage
 from fedray.policies.defenses.clipping import Clip
 from fedray.policies.defenses.noise import Noise
-from fedray.policies.defenses.base import Stage
 
 
 class Privacy(NamedTuple):
@@ -19,7 +19,7 @@ class Privacy(NamedTuple):
 def account(setup: Setup, rounds: int) -> Privacy | None:
     """After so many rounds; None where no noise has been added, and so nobody would ask."""
     scenario = setup.scenario
-    stages = [one for one in scenario.defense if one.rounds.first <= rounds and one.kind != "mean"]
+    stages = [one for one in scenario.defense if one.rounds.first <= rounds and not one.is_mean]
     if not any(stage.adds_noise for stage in stages):
         return None
     if reason := _chain_obstacle(stages, rounds) or _obstacle(setup, rounds):
@@ -53,9 +53,9 @@ def _obstacle(setup: Setup, rounds: int) -> str | None:
     scenario = setup.scenario
     begun = [
         (group, entry)
-        for attacker_group, group in enumerate(scenario.attackers)
+        for index, group in enumerate(scenario.attackers)
         for entry in group.schedule
-        if entry.rounds.first <= rounds and len(setup.population.members(attacker_group))
+        if entry.rounds.first <= rounds and len(setup.population.members(index))
     ]
     informed = {group.knowledge for group, entry in begun if entry.informed}
     obstacles = {
@@ -75,7 +75,7 @@ def _obstacle(setup: Setup, rounds: int) -> str | None:
             entry.per_round for _, entry in begun
         ),
     }
-    return setup.outline.leak or next((why for why, holds in obstacles.items() if holds), None)
+    return setup.plan.leak or next((why for why, holds in obstacles.items() if holds), None)
 
 
 @cache

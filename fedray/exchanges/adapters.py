@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from torch import nn
 
+from fedray.config.setup import Setup
 from fedray.core.errors import InputError
 from fedray.exchanges.deltas import WeightExchange
-from fedray.config.setup import Setup
 from fedray.models.hf import Hf
 from fedray.models.transformer import Classifier
 from fedray.tasks.text.task import TextTask

@@ -1,34 +1,17 @@
 """The interface of an exchange: a server half, and the client half that it hands out."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Protocol
+from typing import Protocol
 
 from torch import Tensor
 
+from fedray.config.exchange import ExchangePlan, ExchangeSettings
+from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
-from fedray.core.kinds import Family, Kind
+from fedray.core.jobs import ClientBuilder, Workers
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
-from fedray.core.jobs import ClientBuilder, Workers
-from fedray.config.setup import Setup
 from fedray.tasks.task import Metrics
-
-EXCHANGES = Family("exchanges", "exchange", default="deltas")
-
-
-@dataclass(frozen=True)
-class ExchangePlan:
-    """What `fedray check` says about an exchange."""
-
-    upload_size: int
-    """In float32 values."""
-    paths: dict[str, str]
-    """How each set of clients trains, in words."""
-    frozen_size: int = 0
-    """Values that go to each actor once."""
-    leak: str | None = None
-    """How clients' rows reach the result past the defense chain, which voids an epsilon."""
 
 
 class ExchangeServer(Protocol):
@@ -36,14 +19,22 @@ class ExchangeServer(Protocol):
     version: Array
     """What a client downloads now. It is replaced, never changed in place."""
     result_bytes: int
-    """About how much a computed job holds until it arrives."""
+    """About how much memory a computed job holds until it arrives."""
 
     def clients(self) -> ClientBuilder: ...
 
-    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Callable[[], Updates]) -> bool:
-        """Make the next version, unless it would not be finite.
+    def global_weights(self) -> Tensor | None:
+        """The model that uploads are changes to, if there is one."""
+        ...
 
-        `averaged` gives the rows as they reached the aggregator.
+    def weigh(self, weights: Tensor, damping: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's weight in the mean, and the factor by which staleness scales it."""
+        ...
+
+    def apply(self, parts: dict[str, Tensor], aggregated: Callable[[], Updates]) -> bool:
+        """Make the next version from each part's aggregate, unless it would not be finite.
+
+        `aggregated` gives the rows as they reached the aggregator.
         """
         ...
 
@@ -66,20 +57,15 @@ class ExchangeServer(Protocol):
     def restore(self, state: State) -> None: ...
 
 
-class Exchange(Kind):
-    family: ClassVar[Family] = EXCHANGES
-    shares_model: ClassVar[bool] = True
-    """Whether there is one global model, which uploads are changes to."""
-    train_defaults: ClassVar[dict[str, Any]] = {}
-    public_fraction: ClassVar[float] = 0.0
-    """Where the scenario gives none."""
-
-    def check(self, setup: Setup) -> ExchangePlan:
-        """Refuse what this exchange cannot run."""
+class Exchange(ExchangeSettings):
+    def plan(self, setup: Setup) -> ExchangePlan:
+        """Also refuses what this exchange cannot run."""
         raise NotImplementedError
 
     def server(self, setup: Setup) -> ExchangeServer:
         raise NotImplementedError
 
 
-AnyExchange = Annotated[Exchange, EXCHANGES]
+def exchange_of(setup: Setup) -> Exchange:
+    assert isinstance(setup.scenario.exchange, Exchange)
+    return setup.scenario.exchange

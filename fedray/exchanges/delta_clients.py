@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from torch import nn
 
-from fedray.core.arrays import Array, State
-from fedray.core.jobs import Order, Result, in_groups
-from fedray.exchanges.local_training import attack_states, attacks_of, local_job
 from fedray.config.setup import Setup
-from fedray.training.job import TrainingContext
+from fedray.core.arrays import Array, State
+from fedray.core.jobs import Job, Upload, grouped
+from fedray.core.settings import updated
+from fedray.exchanges.local_training import attack_states, training_job
 from fedray.training.choice import Trainer, choose_trainer
+from fedray.training.job import TrainingContext
 from fedray.training.settings import Train
 
 
@@ -19,69 +20,67 @@ class DeltaClients:
     def __init__(self, setup: Setup, new_model: Callable[[], nn.Module], device: str) -> None:
         self.setup, self.new_model, self.device = setup, new_model, device
         self.longest = int(setup.population.sizes.max())
-        self.trainers: dict[tuple[str, bool], Trainer] = {}
+        self.trainers: dict[tuple[object, ...], Trainer] = {}
 
     def work(
-        self, orders: Sequence[Order], versions: Mapping[int, Array], out: Array | None = None
-    ) -> list[Result]:
-        def alike(order: Order) -> object:
-            settings = self.setup.train_of(order.client, order.entry is not None)
-            scale = settings.decay.scale(order.version, self.setup.scenario.rounds)
-            return id(settings), scale, self._alone(order)
+        self, jobs: Sequence[Job], versions: Mapping[int, Array], out: Array | None = None
+    ) -> list[Upload]:
+        groups = grouped(jobs, self._trains_like)
+        out = out if len(groups) == 1 else None
+        return [upload for group in groups for upload in self._train(versions, group, out)]
 
-        def train(group: list[Order]) -> list[Result]:
-            return self._train(versions, group, out if len(group) == len(orders) else None)
+    def _trains_like(self, job: Job) -> object:
+        settings = self.setup.train_of(job.client, job.entry is not None)
+        scale = settings.decay.scale(job.version, self.setup.scenario.rounds)
+        return id(settings), scale, self._needs_sequential(job)
 
-        return in_groups(orders, alike, train)
-
-    def _alone(self, order: Order) -> bool:
-        return order.entry is not None and any(
+    def _needs_sequential(self, job: Job) -> bool:
+        return job.entry is not None and any(
             attack.overrides("steer") or attack.overrides("craft")
-            for attack in self.setup.entry_of(order.client, order.entry).attack
+            for attack in self.setup.entry_of(job.client, job.entry).attack
         )
 
     def _train(
-        self, versions: Mapping[int, Array], orders: list[Order], out: Array | None = None
-    ) -> list[Result]:
-        setup, first = self.setup, orders[0]
+        self, versions: Mapping[int, Array], jobs: list[Job], out: Array | None = None
+    ) -> list[Upload]:
+        setup, first = self.setup, jobs[0]
         settings = setup.train_of(first.client, first.entry is not None)
         settings = settings.after(first.version, setup.scenario.rounds)
-        if self._alone(first):
-            settings = settings.model_copy(update={"path": "one_by_one"})
-        trainer = self._trainer(settings)
-        held = [order.state and order.state.get("optimizer") for order in orders]
-        jobs = [
-            local_job(setup, order, versions[order.version], optimizer, self.device)
-            for order, optimizer in zip(orders, held, strict=True)
+        if self._needs_sequential(first):
+            settings = updated(settings, path="one_by_one")
+        kept = [job.state and job.state.get("optimizer") for job in jobs]
+        trainings = [
+            training_job(setup, job, versions[job.version], optimizer, self.device)
+            for job, optimizer in zip(jobs, kept, strict=True)
         ]
-        context = TrainingContext(settings, setup.task.splits["train"], setup.task.loss, self.longest)
-        trained = trainer.train(jobs, context, out, changes=True)
+        context = TrainingContext(
+            settings, setup.task.splits["train"], setup.task.loss, self.longest
+        )
+        self._trainer(settings).train(trainings, context, out, changes=True)
 
-        results = list(map(Result, trained.weights, trained.losses))
-        for place, (result, job) in enumerate(zip(results, jobs, strict=True)):
-            state = attack_states(job) if job.attack_states else {}
-            if optimizer := trained.optimizers[place] or held[place]:
+        uploads = []
+        for job, training, earlier in zip(jobs, trainings, kept, strict=True):
+            state = attack_states(training) if training.attack_states else {}
+            if optimizer := training.optimizer or earlier:
                 state["optimizer"] = optimizer
-            if job.local is not None:
-                state["local"] = job.local
-            result.state = state or None
-            if (report := trained.reports[place]) is not None:
-                result.report = self._as_sent(report, orders[place], versions)
-        return results
+            if training.local is not None:
+                state["local"] = training.local
+            report = training.report and self._as_reported(training.report, job, versions)
+            uploads.append(Upload(job, training.trained, training.loss, state or None, report))
+        return uploads
 
-    def _as_sent(self, report: State, order: Order, versions: Mapping[int, Array]) -> State:
+    def _as_reported(self, report: State, job: Job, versions: Mapping[int, Array]) -> State:
         def honest() -> State:
-            return self._train(versions, [order._replace(entry=None)])[0].report or {}
+            return self._train(versions, [job._replace(entry=None)])[0].report or {}
 
-        for attack in attacks_of(self.setup, order):
+        for attack in self.setup.attacks_of(job):
             report = attack.report(report, honest)
         return report
 
     def _trainer(self, settings: Train) -> Trainer:
-        key = settings.path, settings.max_grad_norm is None
+        key = settings.path, settings.max_grad_norm is None, settings.algorithm.stackable
         if key not in self.trainers:
             model, task = self.new_model(), self.setup.task
-            self.trainers[key] = choose_trainer(model, task, settings).trainer(
-                model, task, self.device
-            )
+            choice = choose_trainer(model, task, settings)
+            self.trainers[key] = choice.trainer(model, task, self.device)
         return self.trainers[key]

@@ -9,31 +9,29 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedray.config.exchange import ExchangePlan
+from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
 from fedray.core.buffers import BufferReset
 from fedray.core.errors import InputError, under
+from fedray.core.jobs import ClientBuilder, Workers
 from fedray.core.layout import (
     Layout,
     assign,
     check_same_shapes,
     flatten,
     local_tensors,
-    named_tensors,
-    trainable,
 )
 from fedray.core.streams import stream, torch_seeded
 from fedray.core.updates import Updates
-from fedray.exchanges.base import Exchange, ExchangePlan
+from fedray.evaluation.per_client import mean_local, personal_metrics, with_local
+from fedray.exchanges.base import Exchange
 from fedray.exchanges.delta_clients import DeltaClients
-from fedray.evaluation.per_client import holding, mean_local, personal_metrics
-from fedray.tasks.segmentation.sample_slices import specimens
-from fedray.core.jobs import ClientBuilder, Workers
-from fedray.config.setup import Setup
-from fedray.tasks.task import Metrics
-from fedray.models.transformer import PickledModel, Transformer
+from fedray.exchanges.local_training import first_crafted, kept_by_attacks
+from fedray.tasks.task import ClientSample, Metrics
+from fedray.training.choice import check_batch_norm, choose_trainer
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.sequential import SequentialTrainer
-from fedray.training.choice import check_batch_norm, choose_trainer
 
 
 class WeightExchange(Exchange):
@@ -42,11 +40,9 @@ class WeightExchange(Exchange):
     def arrange(self, setup: Setup, model: nn.Module) -> nn.Module:
         return model
 
-    def stored(self, model: nn.Module) -> dict[str, Tensor]:
-        """The tensors that a run stores. What is frozen in a pretrained model is left out."""
-        if isinstance(model, Transformer):
-            return {name: tensor.detach() for name, tensor in trainable(model).items()}
-        return named_tensors(model)
+    def stored(self, setup: Setup, model: nn.Module) -> dict[str, Tensor]:
+        assert setup.scenario.model is not None
+        return setup.scenario.model.stored_tensors(model)
 
     def initial_model(self, setup: Setup) -> nn.Module:
         scenario = setup.scenario
@@ -54,9 +50,9 @@ class WeightExchange(Exchange):
         model = scenario.model.create(setup.task, stream(scenario.seed, "model"))
         with torch_seeded(stream(scenario.seed, "adapter")):
             model = self.arrange(setup, model)
-        if setup.initial is not None:
-            for name, tensor in self.stored(model).items():
-                tensor.copy_(torch.tensor(setup.initial[name]))
+        if (first := setup.first_weights) is not None:
+            for name, tensor in self.stored(setup, model).items():
+                tensor.copy_(torch.tensor(first[name]))
         return model
 
     def outline(self, setup: Setup) -> Any:
@@ -67,7 +63,7 @@ class WeightExchange(Exchange):
                 model = setup.scenario.model.outline(setup.task)
             return self.arrange(setup, model)
 
-    def check(self, setup: Setup) -> ExchangePlan:
+    def plan(self, setup: Setup) -> ExchangePlan:
         scenario = setup.scenario
         for index, group in enumerate(scenario.clients.groups):
             if group.model is not None:
@@ -78,7 +74,7 @@ class WeightExchange(Exchange):
             setup.task.check_model(model)
         if setup.initial is not None:
             with under("init"):
-                check_same_shapes(self.stored(model), setup.initial)
+                check_same_shapes(self.stored(setup, model), setup.initial)
         trains = {"clients": scenario.train} | {
             str(group.name): group.train
             for group in (*scenario.clients.groups, *scenario.attackers)
@@ -86,12 +82,14 @@ class WeightExchange(Exchange):
         }
         for train in trains.values():
             check_batch_norm(model, train, setup.population.sizes)
-        paths = {name: str(choose_trainer(model, setup.task, train)) for name, train in trains.items()}
+        trainers = {
+            name: str(choose_trainer(model, setup.task, train)) for name, train in trains.items()
+        }
         layout = Layout.of(model)
         frozen = sum(tensor.numel() for tensor in model.parameters()) - layout.size
-        leak = "buffers such as BatchNorm's statistics get no noise" if layout.statistics else None
+        leak = "buffers such as BatchNorm's statistics get no noise" if layout.buffers else None
         leak = "the clients' own tensors are stored" if local_tensors(model) else leak
-        return ExchangePlan(layout.size + layout.statistics, paths, frozen, leak)
+        return ExchangePlan(layout.payload, trainers, frozen, leak)
 
 
 class Deltas(WeightExchange):
@@ -115,15 +113,23 @@ class DeltaServer:
         """The clients', as of the latest evaluation."""
 
     def clients(self) -> ClientBuilder:
-        if isinstance(self.model, Transformer):
-            return partial(DeltaClients, self.setup.for_clients(), PickledModel(self.model))
+        assert self.setup.scenario.model is not None
+        if pickled := self.setup.scenario.model.pickled(self.model):
+            return partial(DeltaClients, self.setup.for_clients(), pickled)
         rebuild = partial(self.weight_exchange.initial_model, self.setup)
         return partial(DeltaClients, self.setup, rebuild)
 
-    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Callable[[], Updates]) -> bool:
+    def global_weights(self) -> Tensor:
+        return torch.from_numpy(self.version[: self.layout.size])
+
+    def weigh(self, weights: Tensor, damping: Tensor) -> tuple[Tensor, Tensor]:
+        return weights, damping
+
+    def apply(self, parts: dict[str, Tensor], aggregated: Callable[[], Updates]) -> bool:
+        aggregate, *others = parts.values()
         change, optimizer = self.setup.scenario.server.step(aggregate, self.optimizer)
-        weights = change.add_(torch.from_numpy(self.version[: self.layout.size]))
-        version = (torch.cat([weights, statistics]) if len(statistics) else weights).numpy()
+        weights = change.add_(self.global_weights())
+        version = (torch.cat([weights, *others]) if others else weights).numpy()
         if not np.isfinite([version.min(), version.max()]).all():
             return False
         self.version, self.optimizer = version, optimizer
@@ -146,31 +152,29 @@ class DeltaServer:
         trainer = SequentialTrainer(self.model, task, "cpu")
         job = TrainingJob(start, rows, rng)
         job.add_augmentation(scenario.train, task, scenario.seed, "trusted", round_)
-        with holding(self.model, trainer.first_local):
-            [trained] = trainer.train([job], context).weights
-        return torch.from_numpy(trained[:size] - start[:size])
+        with with_local(self.model, trainer.first_local):
+            trainer.train([job], context)
+        return torch.from_numpy(job.trained[:size] - start[:size])
 
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
         task, self.states = self.setup.task, states
         if task.trigger is not None:
-            learned = {
-                (own["learned_in"], client): own
-                for client, state in states.items()
-                for own in state.get("attacks", {}).values()
-                if "learned_in" in own
-            }
-            if learned:
-                task = replace(task, trigger=task.trigger.as_learned(learned[max(learned)]))
+            task = replace(task, trigger=task.trigger.as_learned(kept_by_attacks(states)))
         score = partial(task.evaluate, split=self.setup.scenario.evaluate.split)
         return personal_metrics(self.current_model(), states, score)
 
     def result(self) -> dict[str, Array]:
-        with holding(self.current_model(), mean_local(self.states)):
-            tensors = self.weight_exchange.stored(self.model)
+        with with_local(self.current_model(), mean_local(self.states)):
+            tensors = self.weight_exchange.stored(self.setup, self.model)
             return {name: tensor.numpy().copy() for name, tensor in tensors.items()}
 
     def exports(self) -> dict[str, Array]:
-        return specimens(self.setup, self.current_model(), self.states)
+        model, (client, crafted) = self.current_model(), first_crafted(self.states)
+        own_model = with_local(model, self.states.get(client, {}).get("local"))
+        sample = ClientSample(self.setup.population.rows_of(client), crafted, own_model)
+        final_model = with_local(model, mean_local(self.states))
+        files = self.setup.task.exports(self.setup.scenario.evaluate.split, final_model, sample)
+        return {name: np.frombuffer(content, dtype=np.uint8) for name, content in files.items()}
 
     def snapshot(self) -> State:
         return {"version": self.version, "optimizer": self.optimizer}

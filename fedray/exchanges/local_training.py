@@ -1,64 +1,60 @@
-"""Where attacks meet a client's training."""
+"""A job's local training, with whatever its attacks do to it."""
 
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
 from fedray.core.errors import RunError
+from fedray.core.jobs import Job
 from fedray.core.layout import named_tensors
 from fedray.core.shapes import checked_like, described
+from fedray.core.state import copy_state
 from fedray.core.streams import stream
-from fedray.core.jobs import Order
-from fedray.config.setup import Setup
 from fedray.policies.attacks.base import Attack, LocalView
+from fedray.tasks.task import Examples
 from fedray.training.job import TrainingJob
 from fedray.training.steering import Steering, Trainee
 
 
-def attacks_of(setup: Setup, order: Order) -> list[Attack]:
-    if order.entry is None:
-        return []
-    return setup.entry_of(order.client, order.entry).attacks_at(order.progress)
-
-
-def local_job(
-    setup: Setup, order: Order, weights: Array, optimizer: State | None, device: str
+def training_job(
+    setup: Setup, job: Job, weights: Array, optimizer: State | None, device: str
 ) -> TrainingJob:
     """A job's training on its client's own rows, with whatever its attacks do to it."""
-    assert order.number is not None
-    seed, client, task = setup.scenario.seed, order.client, setup.task
-    rng = stream(seed, "train", client, order.number)
-    job = TrainingJob(weights, setup.population.rows_of(client), rng, optimizer)
-    settings = setup.train_of(client, order.entry is not None)
-    job.add_augmentation(settings, task, seed, client, order.number)
-    job.feedback = order.feedback
-    if order.state:
-        job.local = order.state.get("local")
-        kept = order.state.get("attacks", {})
-        job.attack_states = {kind: dict(own) for kind, own in kept.items()}
-    if order.entry is None:
-        return job
+    assert job.number is not None
+    seed, client, task = setup.scenario.seed, job.client, setup.task
+    rng = stream(seed, "train", client, job.number)
+    training = TrainingJob(weights, setup.population.rows_of(client), rng, optimizer)
+    settings = setup.train_of(client, job.entry is not None)
+    training.add_augmentation(settings, task, seed, client, job.number)
+    # Copies, as in one process these are the server's own.
+    training.feedback = job.feedback and copy_state(job.feedback, "the feedback")
+    if job.state:
+        training.local = job.state.get("local")
+        if "attacks" in job.state:
+            training.attack_states = copy_state(job.state["attacks"], "an attack's `view.state`")
+    if job.entry is None:
+        return training
 
-    states = job.attack_states = job.attack_states or {}
+    states = training.attack_states = training.attack_states or {}
     members = setup.population.members(int(setup.population.attacker_group[client]))
     view = partial(
         LocalView,
-        rng=stream(seed, "poison", client, order.number),
+        rng=stream(seed, "poison", client, job.number),
         classes=len(task.classes),
         trigger=task.trigger,
         rank=int(np.searchsorted(members, client)),
-        round=order.version + 1,
+        round=job.version + 1,
         loss=task.loss,
         surrogate=partial(_surrogate, setup, device),
     )
-    attacks = [
-        (one, view(state=states.setdefault(one.kind, {}))) for one in attacks_of(setup, order)
-    ]
+    attacks = [(one, view(state=states.setdefault(one.kind, {}))) for one in setup.attacks_of(job)]
 
-    augment = job.poison
+    augment = training.poison
 
     def poison(inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         # Augmentation comes first, so that a trigger is neither moved nor cropped away.
@@ -71,13 +67,15 @@ def local_job(
     def steer(trainee: Trainee) -> list[Steering]:
         return [attack.steer(trainee, view) for attack, view in attacks]
 
-    job.poison = poison if any(attack.overrides("poison") for attack, _ in attacks) else augment
-    job.steer = steer if any(attack.overrides("steer") for attack, _ in attacks) else None
+    training.poison = (
+        poison if any(attack.overrides("poison") for attack, _ in attacks) else augment
+    )
+    training.steer = steer if any(attack.overrides("steer") for attack, _ in attacks) else None
     for attack, own_view in attacks:
         if attack.overrides("craft"):
-            rows = job.crafted or task.batch(task.splits["train"], job.rows)
-            job.crafted = _crafted_once(attack, *rows, own_view)
-    return job
+            rows = training.crafted or task.batch(task.splits["train"], training.rows)
+            training.crafted = _crafted_once(attack, *rows, own_view)
+    return training
 
 
 def _checked(
@@ -101,11 +99,11 @@ def _crafted_once(
 
 def _surrogate(setup: Setup, device: str) -> nn.Module:
     settings = setup.scenario.surrogate
-    if settings is None or settings.model is None or setup.surrogate is None:
+    if settings is None or settings.model is None or "surrogate" not in setup.pretrained:
         raise RuntimeError("an attack must declare `needs_surrogate` to ask for this")
     model = settings.model.create(setup.task, stream(0, "surrogate"))
     for name, tensor in named_tensors(model).items():
-        tensor.copy_(torch.tensor(setup.surrogate[name]))
+        tensor.copy_(torch.tensor(setup.pretrained["surrogate"][name]))
     return model.to(device).eval().requires_grad_(False)
 
 
@@ -113,3 +111,18 @@ def attack_states(job: TrainingJob) -> State:
     """The part of a client's state that its attacks keep, if they keep anything."""
     kept = {kind: own for kind, own in (job.attack_states or {}).items() if own}
     return {"attacks": kept} if kept else {}
+
+
+def kept_by_attacks(states: Mapping[int, State]) -> Iterator[tuple[int, State]]:
+    """Each attack's state on each client, in the order of the clients."""
+    for client in sorted(states):
+        for own in states[client].get("attacks", {}).values():
+            yield client, own
+
+
+def first_crafted(states: Mapping[int, State]) -> tuple[int, Examples | None]:
+    """The first client whose rows an attack has crafted, with those rows; or else client 0."""
+    crafted = {client: own for client, own in kept_by_attacks(states) if "crafted_with" in own}
+    for client, own in crafted.items():
+        return client, Examples(own["inputs"], own["labels"])
+    return 0, None

@@ -10,23 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedray.core.arrays import Array, State
-from fedray.core.errors import InputError, under
-from fedray.core.layout import Layout, assign, named_tensors
-from fedray.core.settings import Count, Positive, Whole
-from fedray.core.updates import Updates
-from fedray.exchanges.base import Exchange, ExchangePlan
-from fedray.exchanges.logit_clients import LogitClients, own_model
-from fedray.core.jobs import ClientBuilder, Order, Workers
+from fedray.config.exchange import ExchangePlan
 from fedray.config.population import NONE
 from fedray.config.server import ServerSettings
 from fedray.config.setup import Setup
-from fedray.tasks.task import Metrics
-from fedray.tasks.text.pretrained import Pretrained
-from fedray.tasks.text.task import TextTask
+from fedray.core.arrays import Array, State
+from fedray.core.errors import InputError, under
+from fedray.core.jobs import ClientBuilder, Job, Workers
+from fedray.core.layout import Layout, assign, named_tensors
+from fedray.core.payload import Payload, PayloadKind
+from fedray.core.settings import Count, Positive, Whole
+from fedray.core.updates import Updates
+from fedray.exchanges.base import Exchange
+from fedray.exchanges.logit_clients import LogitClients, own_model
+from fedray.tasks.task import Metrics, Task
 from fedray.training.choice import check_batch_norm, choose_trainer
 
 MOST_CLIENTS_NAMED = 32
+NEEDS_GLOBAL_MODEL = "needs a global model, and here only logits travel."
 SHARES = ("accuracy", "balanced_accuracy")
 
 
@@ -39,7 +40,9 @@ class Logits(Exchange):
     """
 
     kind: str = "logits"
-    shares_model: ClassVar[bool] = False
+    payload_kind: ClassVar[PayloadKind] = "logits"
+    scores_honest_clients: ClassVar[bool] = True
+    sync_weights: ClassVar[str] = "equal"
     train_defaults: ClassVar[dict[str, Any]] = {"optimizer": "adam", "keep_optimizer": True}
     public_fraction: ClassVar[float] = 0.1
 
@@ -62,7 +65,7 @@ class Logits(Exchange):
         divergence = target.softmax(dim=1) * (target.log_softmax(dim=1) - own.log_softmax(dim=1))
         return divergence.sum(dim=1) * self.temperature**2
 
-    def check(self, setup: Setup) -> ExchangePlan:
+    def plan(self, setup: Setup) -> ExchangePlan:
         scenario = setup.scenario
         refusals = {
             ("exchange",): (not setup.task.classifies, "logits are exchanged to classify rows."),
@@ -83,6 +86,12 @@ class Logits(Exchange):
                 "the aggregate replaces the consensus, so there is no server optimizer to set.",
             ),
             ("train", "prox_mu"): (bool(scenario.train.prox_mu), "there is no global model."),
+            ("train", "algorithm"): (
+                not all(train.algorithm.is_plain for train in scenario.trains().values()),
+                "there is no global model.",
+            ),
+            ("warm_start",): (scenario.warm_start is not None, NEEDS_GLOBAL_MODEL),
+            ("surrogate",): (scenario.surrogate is not None, NEEDS_GLOBAL_MODEL),
             ("train", "decay"): (
                 any(train.decay.kind != "none" for train in scenario.trains().values()),
                 "is not offered with logits.",
@@ -97,7 +106,7 @@ class Logits(Exchange):
             if refused:
                 raise InputError(reason, key)
 
-        paths = {}
+        trainers = {}
         for index, client in zip(
             *np.unique(setup.population.group, return_index=True), strict=True
         ):
@@ -112,10 +121,14 @@ class Logits(Exchange):
             for settings in filter(None, [train, *(one.train for one in scenario.attackers)]):
                 check_batch_norm(model, settings, sizes)
             path = choose_trainer(model, setup.task, train)
-            paths[str(group.name) if group else "clients"] = (
+            trainers[str(group.name) if group else "clients"] = (
                 f"{Layout.of(model).size:,} weights, {path}"
             )
-        return ExchangePlan(logit_layout(setup).size, paths, leak="the clients' own models are stored")
+        return ExchangePlan(
+            Payload({"logits": logit_layout(setup).size}),
+            trainers,
+            leak="the clients' own models are stored",
+        )
 
     def server(self, setup: Setup) -> "LogitServer":
         return LogitServer(setup, self)
@@ -130,13 +143,10 @@ def logit_layout(setup: Setup) -> Layout:
     return Layout({"logits": (len(setup.task.splits["public"]), len(setup.task.classes))})
 
 
-def _with_model_files(
-    setup: Setup, exchange: Logits, unpack: Callable[[], Pretrained], device: str
+def _clients(
+    setup: Setup, exchange: Logits, unpack: Callable[[], Task], device: str
 ) -> LogitClients:
-    """Each client builds a model of its own, perhaps on a node that shares no disk."""
-    assert isinstance(setup.task, TextTask)
-    task = replace(setup.task, pretrained=unpack())
-    return LogitClients(replace(setup, task=task), exchange, device)
+    return LogitClients(replace(setup, task=unpack()), exchange, device)
 
 
 class LogitServer:
@@ -150,15 +160,19 @@ class LogitServer:
         self.result_bytes = 4 * (self.layout.size + 3 * Layout.of(own_model(setup, 0)).size)
 
     def clients(self) -> ClientBuilder:
-        task = self.setup.task
-        if isinstance(task, TextTask) and task.pretrained is not None:
-            return partial(_with_model_files, self.setup, self.exchange, task.pretrained.packed())
-        return partial(LogitClients, self.setup, self.exchange)
+        return partial(_clients, self.setup, self.exchange, self.setup.task.packed())
 
-    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Callable[[], Updates]) -> bool:
-        if not aggregate.isfinite().all():
+    def global_weights(self) -> None:
+        return None
+
+    def weigh(self, weights: Tensor, damping: Tensor) -> tuple[Tensor, Tensor]:
+        """The consensus is replaced, not moved, so stale logits count for less and don't shrink."""
+        return weights * damping, torch.ones_like(damping)
+
+    def apply(self, parts: dict[str, Tensor], aggregated: Callable[[], Updates]) -> bool:
+        if not parts["logits"].isfinite().all():
             return False
-        self.version = aggregate.numpy().copy()
+        self.version = parts["logits"].numpy().copy()
         return True
 
     def trusted_update(self, round_: int) -> Tensor:
@@ -167,14 +181,12 @@ class LogitServer:
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
         """Each honest client distils a copy of its model, which is scored and not kept."""
         clients = honest_clients(self.setup)
-        orders = [Order(client, None, round_, None, states.get(client)) for client in clients]
-        scores: dict[int, Metrics] = {}
-        for client, result in zip(
-            clients, workers.work(orders, {round_: self.version}), strict=True
-        ):
-            assert result.state is not None
-            scores[client], self.evaluated[client] = result.state["scores"], result.state["weights"]
-
+        jobs = [Job(0, one, one, None, round_ + 1, state=states.get(one)) for one in clients]
+        found = {
+            one.job.client: one.state or {} for one in workers.work(jobs, {round_: self.version})
+        }
+        scores: dict[int, Metrics] = {client: found[client]["scores"] for client in clients}
+        self.evaluated = {client: found[client]["weights"] for client in clients}
         metrics = {name: fmean(own[name] for own in scores.values()) for name in scores[clients[0]]}
         metrics |= {f"worst_{name}": min(own[name] for own in scores.values()) for name in SHARES}
         if len(clients) <= MOST_CLIENTS_NAMED:

@@ -11,19 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedray.config.exchange import ExchangePlan
+from fedray.config.server import ServerSettings
+from fedray.config.setup import Setup
 from fedray.core import geometry
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
+from fedray.core.jobs import ClientBuilder, Job, Upload, grouped
 from fedray.core.layout import Layout, assign, trainable
 from fedray.core.settings import BelowOne, Count, Positive
 from fedray.core.updates import Updates
 from fedray.exchanges.adapters import Adapters, tokenizer_saver
-from fedray.exchanges.base import ExchangePlan
 from fedray.exchanges.delta_clients import DeltaClients
 from fedray.exchanges.deltas import DeltaServer
-from fedray.core.jobs import ClientBuilder, Order, Result, in_groups
-from fedray.config.server import ServerSettings
-from fedray.config.setup import Setup
 from fedray.models.hf import Hf
 from fedray.models.transformer import Classifier, Flattened, PickledModel, saved
 
@@ -81,7 +81,7 @@ class Lora(Adapters):
             layer.lora_A.requires_grad_(self.aggregation != "frozen_a")
         return classifier
 
-    def stored(self, model: nn.Module) -> dict[str, Tensor]:
+    def stored(self, setup: Setup, model: nn.Module) -> dict[str, Tensor]:
         """A frozen A never travels, but B means nothing without it."""
         named = model.named_parameters()
         tensors = {name: p.detach() for name, p in named if p.requires_grad or "lora_A" in name}
@@ -94,7 +94,7 @@ class Lora(Adapters):
             classifier.register_buffer(RESIDUAL, next(model.parameters()).new_zeros(size))
         return classifier
 
-    def check(self, setup: Setup) -> ExchangePlan:
+    def plan(self, setup: Setup) -> ExchangePlan:
         scenario = setup.scenario
         if self.aggregation == "exact":
             if scenario.server != ServerSettings(weights=scenario.server.weights):
@@ -102,7 +102,7 @@ class Lora(Adapters):
                     "exact aggregation is a plain mean: leave it as it is.", ("server",)
                 )
             for index, stage in enumerate(scenario.defense):
-                if "aggregate" in stage.hooks() and stage.kind != "mean":
+                if "aggregate" in stage.hooks() and not stage.is_mean:
                     message = (
                         f"exact aggregation is the mean of the products, which {stage.label} "
                         "would replace. Use filters and transforms, or `aggregation: frozen_a`."
@@ -110,8 +110,8 @@ class Lora(Adapters):
                     raise InputError(message, ("defense", index))
             if scenario.protocol.divisor is not None:
                 raise InputError("exact aggregation needs `fixed`.", ("protocol", "sampling"))
-            return replace(super().check(setup), leak="the residual is made from single updates")
-        return super().check(setup)
+            return replace(super().plan(setup), leak="the residual is made from single updates")
+        return super().plan(setup)
 
     def server(self, setup: Setup) -> "LoraServer":
         return (ExactServer if self.aggregation == "exact" else LoraServer)(setup, self)
@@ -184,9 +184,9 @@ class ExactServer(LoraServer):
     def clients(self) -> ClientBuilder:
         return partial(ExactClients, self.setup.for_clients(), self.pickled)
 
-    def apply(self, aggregate: Tensor, statistics: Tensor, averaged: Callable[[], Updates]) -> bool:
+    def apply(self, parts: dict[str, Tensor], aggregated: Callable[[], Updates]) -> bool:
         """E is the covariance of the clients' B and A, so their changes suffice to find it."""
-        updates = averaged()
+        updates = aggregated()
         shares = (updates.weights / updates.weights.sum()).float()
         centred = updates.rows - geometry.mean(updates.rows, updates.weights)
         changes = dict(zip(self.layout.shapes, self.layout.split(centred), strict=True))
@@ -196,7 +196,7 @@ class ExactServer(LoraServer):
             errors.append(layer.scaling[ADAPTER] * torch.einsum("n,nor,nri->oi", shares, b, a))
         residual = torch.from_numpy(self.version[self.layout.size :])
         residual = residual + torch.cat([error.flatten() for error in errors])
-        return super().apply(aggregate, residual, averaged)
+        return super().apply(parts | {RESIDUAL: residual}, aggregated)
 
     def current_model(self) -> nn.Module:
         version = torch.from_numpy(self.version)
@@ -236,13 +236,11 @@ class ExactClients(DeltaClients):
         self.residuals, self.size = Residuals(model), Layout.of(model).size
 
     def _train(
-        self, versions: Mapping[int, Array], orders: list[Order], out: Array | None = None
-    ) -> list[Result]:
-        train = super()._train
-
-        def from_one_version(alike: list[Order]) -> list[Result]:
+        self, versions: Mapping[int, Array], jobs: list[Job], out: Array | None = None
+    ) -> list[Upload]:
+        uploads = []
+        for alike in grouped(jobs, lambda job: job.version):
             number = alike[0].version
             self.residuals.set(torch.tensor(versions[number][self.size :]))
-            return train({number: versions[number][: self.size]}, alike)
-
-        return in_groups(orders, lambda order: order.version, from_one_version)
+            uploads += super()._train({number: versions[number][: self.size]}, alike)
+        return uploads

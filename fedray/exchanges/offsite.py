@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -12,21 +12,22 @@ from pydantic import Field
 from safetensors.numpy import save
 from torch import Tensor, nn
 
+from fedray.config.exchange import ExchangePlan
+from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError
+from fedray.core.jobs import ClientBuilder, Workers
 from fedray.core.layout import assign, flatten, trainable
 from fedray.core.settings import Count, Positive, Whole
 from fedray.core.streams import stream, torch_seeded
 from fedray.exchanges.adapters import Adapters, tokenizer_saver
-from fedray.exchanges.base import ExchangePlan
 from fedray.exchanges.deltas import DeltaServer
-from fedray.core.jobs import ClientBuilder, Workers
-from fedray.config.setup import Setup
-from fedray.tasks.task import Metrics
-from fedray.models.transformer import Classifier, saved
 from fedray.exchanges.emulator import distil_emulator
+from fedray.models.transformer import Classifier, saved
+from fedray.tasks.task import Metrics
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.sequential import SequentialTrainer
+from fedray.training.settings import Train
 
 
 class Offsite(Adapters):
@@ -71,8 +72,8 @@ class Offsite(Adapters):
             block.requires_grad_(True)
         return classifier
 
-    def check(self, setup: Setup) -> ExchangePlan:
-        outline = super().check(setup)
+    def plan(self, setup: Setup) -> ExchangePlan:
+        plan = super().plan(setup)
         if self.distil_epochs and not len(setup.task.splits["public"]):
             message = "the emulator is distilled on public rows. Set data.public_fraction."
             raise InputError(message, ("exchange", "distil_epochs"))
@@ -80,7 +81,7 @@ class Offsite(Adapters):
         middle = blocks - 2 * self.adapter_blocks
         kept = f"keeps blocks {', '.join(map(str, self.kept(blocks)))} of the middle {middle}"
         leak = "the leaky head trains on private rows" if self.plugin_head != "reuse" else None
-        return replace(outline, paths=outline.paths | {"emulator": kept}, leak=leak or outline.leak)
+        return replace(plan, trainers=plan.trainers | {"emulator": kept}, leak=leak or plan.leak)
 
     def server(self, setup: Setup) -> "OffsiteServer":
         return OffsiteServer(setup, self)
@@ -154,17 +155,15 @@ class OffsiteServer(DeltaServer):
                         layer.reset_parameters()
 
         trainer, rows = SequentialTrainer(model, task, "cpu"), np.arange(len(task.splits["train"]))
-        changes = {"lr": exchange.leaky_lr, "epochs": 1, "keep_optimizer": True, "prox_mu": 0.0}
-        settings, weights, kept = (
-            scenario.train.model_copy(update=changes),
-            flatten(model).numpy(),
-            None,
-        )
+        changes: dict[str, Any] = {"lr": exchange.leaky_lr, "epochs": 1, "keep_optimizer": True}
+        changes |= {"algorithm": "fedavg", "prox_mu": 0.0}
+        settings = Train.model_validate(scenario.train.model_dump() | changes)
+        weights, kept = flatten(model).numpy(), None
         for epoch in range(exchange.leaky_epochs):
             decayed = settings.after(epoch, exchange.leaky_epochs)
             context = TrainingContext(decayed, task.splits["train"], task.loss, len(rows))
-            trained = trainer.train([TrainingJob(weights, rows, rng, kept)], context)
-            weights, kept = trained.weights[0], trained.optimizers[0]
+            trainer.train([job := TrainingJob(weights, rows, rng, kept)], context)
+            weights, kept = job.trained, job.optimizer
         assign(model, torch.from_numpy(weights))
         self.leaky_head = {name: value.detach().numpy() for name, value in trainable(model).items()}
         return model

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
-from fedray.tasks.task import Examples, Model, Task
+from fedray.models.base import Model
+from fedray.tasks.task import Examples, Task
 from fedray.tasks.text.task import PADDING, TextTask
 
 UNKNOWN = 0

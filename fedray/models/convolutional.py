@@ -7,8 +7,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedray.core.errors import InputError
+from fedray.models.base import Model
 from fedray.tasks.images.task import image_shape
-from fedray.tasks.task import Model, Task
+from fedray.tasks.task import Task
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 

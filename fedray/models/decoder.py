@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fedray.core.errors import InputError
-from fedray.tasks.next_token.task import Positions, trimmed
 from fedray.models.transformer import Transformer
+from fedray.tasks.next_token.task import Positions, trimmed
 
 
 class Subwords:

@@ -6,17 +6,20 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import torch
 from pydantic import Field
+from torch import Tensor, nn
 
 from fedray.core.errors import InputError, under
+from fedray.core.layout import trainable
 from fedray.core.paths import FolderOrName
 from fedray.core.settings import Count, Whole
 from fedray.core.streams import torch_seeded
+from fedray.models.base import Model
 from fedray.models.decoder import Decoder, Subwords
+from fedray.models.transformer import Classifier, Flattened, PickledModel, Transformer
 from fedray.tasks.next_token.data import Untokenised
 from fedray.tasks.next_token.task import NextTokenTask
-from fedray.tasks.task import Examples, Model, Task
+from fedray.tasks.task import Examples, Task
 from fedray.tasks.text import pretrained
-from fedray.models.transformer import Classifier, Flattened, Transformer
 from fedray.tasks.text.task import PADDING, TextTask
 
 SpecialToken = Literal["bos_token", "eos_token", "unk_token", "pad_token", "mask_token"]
@@ -111,6 +114,13 @@ class Hf(Model):
         # Without a second copy to find changing buffers in: these models' are constants.
         with torch_seeded(rng):
             return self.build(task).float()
+
+    def stored_tensors(self, model: nn.Module) -> dict[str, Tensor]:
+        """What is frozen is left out, as it is in the pretrained model's files."""
+        return {name: tensor.detach() for name, tensor in trainable(model).items()}
+
+    def pickled(self, model: nn.Module) -> PickledModel:
+        return PickledModel(model)
 
     def outline(self, task: Task) -> Transformer:
         with torch.device("meta"):

@@ -5,11 +5,12 @@ from torch import Tensor, nn
 
 from fedray.core.errors import InputError
 from fedray.core.settings import BelowOne
+from fedray.models.base import Model
 from fedray.tasks.next_token.data import Untokenised
 from fedray.tasks.next_token.sentence import TARGET, TRIGGER
 from fedray.tasks.next_token.task import Positions, trimmed
 from fedray.tasks.next_token.words import Words, with_vocabulary
-from fedray.tasks.task import Model, Task
+from fedray.tasks.task import Task
 
 
 class Lstm(Model):

@@ -7,7 +7,8 @@ from torch import nn
 
 from fedray.core.errors import InputError
 from fedray.core.settings import BelowOne, Count
-from fedray.tasks.task import Model, Task
+from fedray.models.base import Model
+from fedray.tasks.task import Task
 
 MAX_WEIGHTS = 2 * 10**9
 

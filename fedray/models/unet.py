@@ -8,16 +8,23 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedray.core.errors import InputError
-from fedray.papers.fedrbn.model import DualNorm, DualNormNetwork
-from fedray.tasks.segmentation.task import SegmentationTask
+from fedray.models.base import Model
 from fedray.models.convolutional import Width
-from fedray.tasks.task import Model, Task
+from fedray.tasks.segmentation.task import SegmentationTask
+from fedray.tasks.task import Task
 
 Norm = Callable[[int], nn.Module]
 
 
 def group_norm(channels: int) -> nn.Module:
     return nn.GroupNorm(gcd(4, channels), channels)
+
+
+NORMS: dict[str, tuple[Norm, Callable[[nn.Module], nn.Module] | None]] = {
+    "group": (group_norm, None),
+    "batch": (nn.BatchNorm2d, None),
+}
+"""Each norm's layer, and what wraps a network that has it. FedRBN's module adds `dual`."""
 
 
 def convolution(before: int, after: int, norm: Norm = group_norm) -> list[nn.Module]:
@@ -46,10 +53,10 @@ class Unet(Model):
 
     def build(self, task: Task) -> nn.Module:
         check_levels(task, len(self.channels))
-        norms: dict[str, Norm] = {"group": group_norm, "batch": nn.BatchNorm2d, "dual": DualNorm}
         colours, classes = task.input_shape[0], len(task.classes)
-        network = UNetwork([colours], self.channels, classes, norms[self.norm])
-        return DualNormNetwork(network) if self.norm == "dual" else network
+        layer, wrap = NORMS[self.norm]
+        network = UNetwork([colours], self.channels, classes, layer)
+        return wrap(network) if wrap else network
 
 
 class UNetwork(nn.Module):

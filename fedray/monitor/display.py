@@ -18,8 +18,8 @@ QUIET_SECONDS = 30
 
 
 @contextmanager
-def display(total: int, done: int) -> Iterator[Callable[[Progress], None]]:
-    if not sys.stderr.isatty():
+def display(total: int, done: int, live: bool) -> Iterator[Callable[[Progress], None]]:
+    if not (live and sys.stderr.isatty()):
         yield PlainLines(total, done)
         return
     columns = (
@@ -29,14 +29,14 @@ def display(total: int, done: int) -> Iterator[Callable[[Progress], None]]:
         bars.TimeRemainingColumn(compact=True),
         bars.TextColumn("{task.description}", markup=False),
     )
-    with bars.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as live:
-        bar = live.add_task("starting Ray", total=total, completed=done)
+    with bars.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as shown:
+        bar = shown.add_task("starting Ray", total=total, completed=done)
         tally = Tally()
 
         def show(progress: Progress) -> None:
             for record in progress.rounds:
                 tally.add(record)
-            live.update(bar, completed=progress.rounds[-1]["round"], description=str(tally))
+            shown.update(bar, completed=progress.rounds[-1]["round"], description=str(tally))
 
         yield show
 

@@ -4,17 +4,16 @@ import json
 
 from pydantic import BaseModel
 
+from fedray.config.setup import Setup
 from fedray.core.windows import Window
 from fedray.engine.memory import memory_needed
 from fedray.evaluation.privacy import account
-from fedray.config.setup import Setup
 from fedray.monitor.data_plan import SHOWN, describe_data, few
 from fedray.monitor.summary import aligned, privacy_in_words
 
 
 def describe_plan(setup: Setup) -> str:
     scenario, sizes = setup.scenario, setup.population.sizes
-    outline = setup.outline
     resources = scenario.resources
     memory = memory_needed(setup, resources.actors or 1)
     privacy = account(setup, scenario.rounds)
@@ -23,14 +22,14 @@ def describe_plan(setup: Setup) -> str:
         *describe_data(setup),
         ("model", brief(scenario.model)),
         *((name, f"{one.kind}, {one.rounds:,} rounds") for name, one in earlier.items() if one),
-        ("exchange", f"{brief(scenario.exchange)}, {outline.upload_size:,} values an upload"),
+        ("exchange", f"{brief(scenario.exchange)}, an upload has {setup.plan.payload}"),
         (
             "clients",
             f"{len(sizes):,} with {sizes.min():,} to {sizes.max():,} rows, "
             f"{brief(scenario.clients.partition)}; latency {brief(scenario.clients.latency)}",
         ),
         ("protocol", f"{brief(scenario.protocol)}, {scenario.rounds:,} rounds"),
-        *(("training", f"{who}: {path}") for who, path in outline.paths.items()),
+        *(("training", f"{who}: {path}") for who, path in setup.plan.trainers.items()),
         *_attackers(setup),
         ("defense", " > ".join(map(brief, scenario.defense)) or "none"),
         *_beyond_tolerance(setup),
@@ -92,8 +91,8 @@ def _beyond_tolerance(setup: Setup) -> list[tuple[str, str]]:
 def _most_attacked(setup: Setup) -> int:
     scenario, protocol, most = setup.scenario, setup.scenario.protocol, 0
     one_slot_each = protocol.pools_updates or any(s.one_slot_each for s in scenario.defense)
-    for attacker_group, group in enumerate(scenario.attackers):
-        members = len(setup.population.members(attacker_group))
+    for index, group in enumerate(scenario.attackers):
+        members = len(setup.population.members(index))
         entries = [e for e in group.schedule if members and e.rounds.first <= scenario.rounds]
         if protocol.synchronous:
             most += max((entry.per_round or members for entry in entries), default=0)

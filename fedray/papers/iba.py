@@ -1,17 +1,74 @@
-from dataclasses import replace
+"""IBA: a backdoor whose trigger the attackers learn."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError
-from fedray.core.layout import flatten
+from fedray.core.layout import assign, flatten
+from fedray.core.payload import PayloadKind
 from fedray.core.settings import Count, Fraction, Positive, Whole
-from fedray.core.updates import PayloadKind
+from fedray.core.streams import stream, torch_seeded
 from fedray.policies.attacks.base import Attack, LocalView
-from fedray.tasks.images.triggers import LearnedTrigger
-from fedray.tasks.task import Task
+from fedray.tasks.backdoor import Backdoor
+from fedray.tasks.images.task import image_shape
+from fedray.tasks.task import Task, Trigger
 from fedray.training.steering import Steering, Trainee
+
+GENERATOR_WIDTH = 16
+
+
+class Learned(Backdoor):
+    """The trigger that `iba` learns: x + epsilon G(x), clamped, for a small autoencoder G.
+
+    It is measured with the generator and epsilon of the latest `iba` job that has arrived, and
+    before that with an untrained one. Like any adversarial noise it can fool a clean model too.
+    """
+
+    kind: str = "learned"
+
+    def trigger_for(self, task: Task) -> Trigger:
+        return LearnedTrigger(self.target_in(task), image_shape(task, "a learned trigger"))
+
+
+@dataclass(frozen=True)
+class LearnedTrigger(Trigger):
+    shape: tuple[int, ...]
+    weights: Array | None = None
+    epsilon: float = 0.05
+
+    def as_learned(self, attack_states: Iterable[tuple[int, State]]) -> Trigger:
+        learned = {(own["learned_in"], c): own for c, own in attack_states if "learned_in" in own}
+        if not learned:
+            return self
+        latest = learned[max(learned)]
+        return replace(self, weights=latest["generator"], epsilon=latest["epsilon"])
+
+    @cached_property
+    def generator(self) -> nn.Module:
+        colours, width = self.shape[0], GENERATOR_WIDTH
+        with torch_seeded(stream(0, "generator")):
+            generator = nn.Sequential(
+                nn.Conv2d(colours, width, 3, stride=2, padding=1),
+                nn.ReLU(),
+                nn.Conv2d(width, width, 3, padding=1),
+                nn.ReLU(),
+                nn.Upsample(self.shape[1:]),
+                nn.Conv2d(width, colours, 3, padding=1),
+                nn.Tanh(),
+            )
+        if self.weights is not None:
+            assign(generator, torch.tensor(self.weights))
+        return generator
+
+    def stamp(self, inputs: Tensor, part: tuple[int, int] = (0, 1)) -> Tensor:
+        noise: Tensor = self.generator.to(inputs.device)(inputs.view(len(inputs), *self.shape))
+        return (inputs + self.epsilon * noise.view_as(inputs)).clamp(0, 1)
 
 
 class Iba(Attack):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fedray.core.errors import InputError
-from fedray.engine.prepare import Loader
+from fedray.config.defaults import Loader
 from fedray.config.setup import Setup
+from fedray.core.errors import InputError
 from fedray.runs import files
 from fedray.runs.reader import Run
 from fedray.tasks.tabular.data import Tabular

@@ -1,5 +1,6 @@
 """What the parameter server hands to whoever keeps the run folder."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fedray.core.arrays import Array
@@ -42,3 +43,6 @@ class Progress:
     checkpoint: Packed | None = None
     """The state after the last of these rounds."""
     ending: Ending | None = None
+
+
+Watcher = Callable[[Progress], None]

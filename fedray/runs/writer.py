@@ -1,28 +1,24 @@
 """Keeping a run folder, so that at any moment it can be read and resumed."""
 
-import json
 import os
-import platform
 import shutil
 import sys
 import time
 from dataclasses import asdict
-from functools import cache
-from hashlib import file_digest, sha256
-from importlib.metadata import version
+from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fedray.config.setup import Setup
 from fedray.config.writing import plain, stored_in, to_yaml
 from fedray.core.errors import InputError
 from fedray.evaluation.privacy import account
-from fedray.config.scenario import Scenario
-from fedray.config.setup import Setup
 from fedray.runs import files, journal, validity
 from fedray.runs.checkpoint import Packed, load_checkpoint, save_checkpoint
 from fedray.runs.clients import write_clients
+from fedray.runs.key import RunKey, run_key, versions
 from fedray.runs.progress import Ending, Progress
 
 LOGS = (files.ROUNDS, files.JOURNAL, files.TELEMETRY)
@@ -38,24 +34,6 @@ CHECKPOINTED = (
     "detection",
     *validity.counts([]),
 )
-
-
-def decisive(scenario: Scenario, with_paths: bool = True) -> dict[str, Any]:
-    """The part of a scenario that its result depends on.
-
-    Files may move. What goes without the paths must be joined with the data's fingerprint.
-    """
-    content = scenario.model_dump(
-        mode="json",
-        exclude={"name", "checkpoint", "resources"},
-        context=None if with_paths else {"paths": None},
-    )
-    resources = scenario.resources
-    return content | {"threads": resources.threads_per_actor, "gpu": bool(resources.gpus_per_actor)}
-
-
-def scenario_digest(scenario: Scenario) -> str:
-    return sha256(json.dumps(decisive(scenario, with_paths=False)).encode()).hexdigest()
 
 
 class RunWriter:
@@ -89,6 +67,7 @@ class RunWriter:
         self.last_report: float | None = None
 
     def create(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
         scenario = stored_in(self.folder, self.setup.scenario)
         files.write_text(self.folder / files.SCENARIO, to_yaml(scenario))
         self._write_summary()
@@ -147,13 +126,22 @@ class RunWriter:
         return None
 
     def _check_unchanged(self, notes: dict[str, Any]) -> None:
-        if notes["scenario"] != scenario_digest(self.setup.scenario):
+        stored, key = RunKey(*notes["key"]), run_key(self.setup)
+        if stored.scenario != key.scenario:
             raise InputError(
                 f"{self.folder / files.SCENARIO} was changed after the run began. Undo the "
                 "change, or run that file into a new folder."
             )
-        if notes["data"] != self.setup.data_fingerprint:
+        if stored.data != key.data:
             raise InputError("the data has changed since the run began, or a plugin has.")
+        if stored.versions != key.versions:
+            print("warning: a run on two sets of versions is not repeatable.", file=sys.stderr)
+
+    def note_actors(self, actors: list[dict[str, Any]]) -> None:
+        devices = {actor["device"] for actor in (*self.summary["actors"], *actors)}
+        if len(devices) > 1:
+            print(f"warning: a run on {sorted(devices)} is not repeatable.", file=sys.stderr)
+        self.summary["actors"] = actors
 
     def record(self, progress: Progress) -> None:
         lines = "".join(files.to_json(record) + "\n" for record in progress.rounds)
@@ -189,8 +177,7 @@ class RunWriter:
 
     def save(self, packed: Packed) -> None:
         notes = {
-            "scenario": scenario_digest(self.setup.scenario),
-            "data": self.setup.data_fingerprint,
+            "key": run_key(self.setup),
             "logs": {name: (self.folder / name).stat().st_size for name in LOGS},
             "timed": self.timed,
             "summary": {key: self.summary[key] for key in CHECKPOINTED},
@@ -222,6 +209,15 @@ class RunWriter:
             for name in (*CHECKPOINTS, files.JOURNAL):
                 (self.folder / name).unlink(missing_ok=True)
 
+    def stop(self, error: BaseException) -> None:
+        """Record that the run ended early."""
+        if self.complete:
+            return
+        if isinstance(error, Exception):
+            self.close("failed", f"{type(error).__name__}: {error}")
+        else:
+            self.close("interrupted", None)
+
     def close(self, status: str, reason: str | None) -> None:
         journal.to_parquet(self.folder / files.JOURNAL, self.folder / files.UPDATES)
         self.summary |= {"status": status, "reason": reason}
@@ -237,9 +233,3 @@ class RunWriter:
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
-
-
-@cache
-def versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("fedray", "torch", "numpy", "ray")}
-    return {**libraries, "python": platform.python_version()}

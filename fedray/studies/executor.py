@@ -1,25 +1,44 @@
-"""Playing many runs side by side on one cluster."""
+"""The one way in which runs are computed: a lone run, a study's cells and a search's trials.
 
+First come the pretraining runs that they need, then the prefixes that they share, and then the runs
+themselves. Each of those is a segment, in a folder of its own.
+"""
+
+import sys
 import threading
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
-from fedray import launch
 from fedray.actors.cluster import connection
-from fedray.actors.cluster.resources import Lane
+from fedray.actors.cluster.resources import Allotment
+from fedray.config.setup import Setup
 from fedray.core.errors import InputError, RunError
 from fedray.engine.memory import memory_needed
-from fedray.config.setup import Setup
+from fedray.monitor.display import display
 from fedray.monitor.exporter import Exporter
 from fedray.runs import files
-from fedray.runs.pretraining import with_pretrained, pretraining_folder
-from fedray.runs.reader import has_ended
+from fedray.runs.in_process import drive_in_process
+from fedray.runs.key import run_key
+from fedray.runs.progress import Watcher
+from fedray.runs.reader import Run, has_ended, stored_model
 from fedray.runs.writer import RunWriter
+from fedray.studies.prefixes import Prefix, plan_prefixes
+
+
+@dataclass(frozen=True)
+class Options:
+    """How runs are computed and watched. None of it changes a result."""
+
+    exporter: Exporter | None = None
+    progress: bool = False
+    in_process: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,40 +47,114 @@ class Segment:
 
     setup: Setup
     folder: Path
-    caption: str
+    caption: str = ""
     actors: int | None = None
-    """As the user asked; None leaves it to the lanes."""
+    """As the user asked; None leaves it to the executor."""
+    pause_after: int | None = None
     parent: Path | None = None
     """A paused run whose rounds are this one's too."""
-    pause_after: int | None = None
+
+    @property
+    def done(self) -> bool:
+        if has_ended(self.folder):
+            return True
+        paused = self.pause_after is not None and (self.folder / files.STATE).exists()
+        return paused and Run(self.folder).summary["rounds"] >= self.pause_after
 
 
 class Executor:
-    """A leg that fails is recorded in its folder, and the rest go on."""
+    """The caller holds the lock of `root`."""
 
-    def __init__(self, root: Path, exporter: Exporter | None, ended: Callable[[Segment], None]) -> None:
-        self.root, self.exporter, self.ended = root, exporter, ended
+    def __init__(
+        self, root: Path, options: Options, ended: Callable[[Segment], None] = lambda _: None
+    ) -> None:
+        self.root, self.options, self.ended = root, options, ended
         self.free_memory: int = psutil.virtual_memory().available
         self.stop = threading.Event()
 
-    def run(self, segments: Sequence[Segment]) -> None:
-        """None of them may need another."""
-        pretraining = {
-            pretraining_folder(self.root, earlier): earlier
-            for segment in segments
-            for earlier in segment.setup.pretraining.values()
-        }
-        first = [Segment(setup, folder, setup.scenario.name) for folder, setup in pretraining.items()]
-        for stage in (first, segments):
-            by_shape = defaultdict(list)
-            for segment in stage:
-                if not has_ended(segment.folder):
-                    asked = segment.setup.scenario.resources
-                    by_shape[asked.gpus_per_actor, asked.threads_per_actor, segment.actors].append(segment)
-            for alike in by_shape.values():
-                self._run_alike(alike)
+    def run_alone(self, setup: Setup) -> None:
+        """The run whose folder is `root`. It shows its progress, and raises its errors."""
+        for segment in [*self._pretraining([setup]), Segment(setup, self.root)]:
+            if segment.done:
+                continue
+            label = setup.scenario.name
+            writer = RunWriter(segment.folder, segment.setup)
+            if segment.folder != self.root:
+                label += f"/{segment.folder.name}"
+                writer.create()
+                if self.options.progress:
+                    print(f"first the {segment.caption}", file=sys.stderr)
+            actors = Allotment(segment.setup.scenario.resources.actors or 1)
+            self._play(writer, segment, label, actors, self.options.progress)
 
-    def _run_alike(self, segments: list[Segment]) -> None:
+    def run(self, runs: Sequence[Segment], share: bool = True, fork_after: int = 0) -> None:
+        """Many runs side by side. One that fails is recorded in its folder, and the rest go on.
+
+        With `fork_after`, the state after that round is kept even for a single run, as later calls
+        will share it.
+        """
+        left = [run for run in runs if not run.done]
+        self._run_stage(self._pretraining([run.setup for run in left]))
+        prefixes, parents = plan_prefixes([run.setup for run in runs] * share, fork_after)
+
+        def folder(prefix: Prefix | None) -> Path | None:
+            return self.root / files.PREFIXES / prefix.name if prefix else None
+
+        needed: set[Prefix | None] = set()
+        forked = []
+        for index, run in enumerate(runs):
+            prefix = parents.get(index)
+            while prefix and run.pause_after and prefix.rounds >= run.pause_after:
+                prefix = prefix.parent
+            if not run.done:
+                forked.append(replace(run, parent=folder(prefix)))
+                needed.add(None if (run.folder / files.STATE).exists() else prefix)
+        by_depth = defaultdict(list)
+        for prefix in reversed(prefixes):
+            if prefix in needed:
+                needed.add(prefix.parent)
+                run, own = runs[prefix.run], self.root / files.PREFIXES / prefix.name
+                title = f"shared rounds 1-{prefix.rounds} of {run.folder.name} and others"
+                segment = Segment(run.setup, own, title, run.actors, prefix.rounds)
+                by_depth[prefix.depth].append(replace(segment, parent=folder(prefix.parent)))
+        for stage in (*(by_depth[depth] for depth in sorted(by_depth)), forked):
+            self._run_stage(stage)
+
+    def _pretraining(self, setups: Sequence[Setup]) -> list[Segment]:
+        earlier = {self._folder_of(one): one for s in setups for one in s.pretraining.values()}
+        return [Segment(setup, folder, setup.scenario.name) for folder, setup in earlier.items()]
+
+    def _folder_of(self, pretraining: Setup) -> Path:
+        # How it is evaluated does not change its model.
+        key = run_key(pretraining, ignore=("evaluate", "backdoor"))
+        return self.root / files.PRETRAINED / f"{pretraining.scenario.name}-{key.name}"
+
+    def _with_pretrained(self, setup: Setup) -> Setup:
+        models = {}
+        for name, earlier in setup.pretraining.items():
+            if (run := Run(self._folder_of(earlier))).status != "finished":
+                raise RunError(f"the run in {run.path} is {run.status}: {run.summary['reason']}.")
+            models[name] = stored_model(run.path)
+        return replace(setup, pretraining={}, pretrained=models) if models else setup
+
+    def _run_stage(self, segments: Sequence[Segment]) -> None:
+        """None of them needs another."""
+        by_shape = defaultdict(list)
+        for segment in segments:
+            if not segment.done:
+                asked = segment.setup.scenario.resources
+                by_shape[asked.gpus_per_actor, asked.threads_per_actor, segment.actors].append(
+                    segment
+                )
+        for alike in by_shape.values():
+            if not self.options.in_process:
+                self._run_side_by_side(alike)
+                continue
+            for segment in alike:
+                self._play_recording_errors(segment, Allotment(1))
+                self.ended(segment)
+
+    def _run_side_by_side(self, segments: list[Segment]) -> None:
         connection.ensure_running()
         scenario, asked = segments[0].setup.scenario, segments[0].actors
         capacity = connection.available()
@@ -71,35 +164,64 @@ class Executor:
         needed = max(memory_needed(segment.setup, here) for segment in segments)
         count = max(1, min(len(segments), room // (asked or 1), self.free_memory // needed))
         actors = asked or max(1, min(room // count, scenario.protocol.at_once))
-        lane = Lane(actors, count, self.stop)
-        with ThreadPoolExecutor(count) as lanes:
+        allotment = Allotment(actors, count, self.stop)
+        with ThreadPoolExecutor(count) as threads:
             try:
-                running = {lanes.submit(self._play, segment, lane): segment for segment in segments}
+                play = self._play_recording_errors
+                running = {threads.submit(play, one, allotment): one for one in segments}
                 for done in as_completed(running):
                     done.result()
                     self.ended(running[done])
             except BaseException:
                 self.stop.set()
-                lanes.shutdown(cancel_futures=True)
+                threads.shutdown(cancel_futures=True)
                 raise
 
-    def _play(self, segment: Segment, lane: Lane) -> None:
+    def _play_recording_errors(self, segment: Segment, allotment: Allotment) -> None:
         with files.locked(segment.folder):
-            if has_ended(segment.folder):
-                return
             writer = RunWriter(segment.folder, segment.setup)
-            fresh = not writer.has_checkpoint
-            if fresh:
+            if not writer.has_checkpoint:
                 writer.create()
-            try:
-                writer.setup = with_pretrained(segment.setup, self.root)
-                if fresh and segment.parent:
+                if segment.parent:
                     writer.fork(segment.parent)
-                label = f"{self.root.name}/{segment.folder.name}"
-                launch.play(writer, self.exporter, label, lane=lane, pause_after=segment.pause_after)
-            except (InputError, RunError) as error:
-                files.write_text(segment.folder / files.ERROR, f"{error}\n")
+            try:
+                self._play(writer, segment, f"{self.root.name}/{segment.folder.name}", allotment)
+            except Exception as error:
+                expected = isinstance(error, InputError | RunError)
+                if not expected and not self.options.in_process:
+                    raise
+                text = f"{error}\n" if expected else traceback.format_exc()
+                files.write_text(segment.folder / files.ERROR, text)
                 if writer.summary["status"] != "failed":
                     writer.close("failed", str(error))
             else:
                 (segment.folder / files.ERROR).unlink(missing_ok=True)
+
+    def _play(
+        self,
+        writer: RunWriter,
+        segment: Segment,
+        label: str,
+        allotment: Allotment,
+        show: bool = False,
+    ) -> None:
+        """From the folder's checkpoint. `label` names the run in the metrics."""
+        writer.setup = self._with_pretrained(segment.setup)
+        checkpoint, exporter = writer.rewind(), self.options.exporter
+        with ExitStack() as stack:
+            watchers: list[Watcher] = []
+            if exporter:
+                watchers.append(stack.enter_context(exporter.watching(label, writer)))
+            if show:
+                rounds, done = segment.setup.scenario.rounds, writer.summary["rounds"]
+                # A live progress bar would draw over a debugger's prompt.
+                live = not self.options.in_process
+                watchers.append(stack.enter_context(display(rounds, done, live)))
+            if self.options.in_process:
+                drive_in_process(writer, checkpoint, watchers, segment.pause_after)
+                return
+            connection.ensure_running()
+            # Ray may be imported only now, with its safe settings in place.
+            from fedray.actors.driver import drive
+
+            drive(writer, checkpoint, watchers, allotment, segment.pause_after)

@@ -9,14 +9,15 @@ from typing import Any
 from fedray import launch
 from fedray.config.document import Block
 from fedray.config.reading import as_document
+from fedray.config.setup import Setup
 from fedray.config.writing import stored_in
 from fedray.core.errors import InputError
-from fedray.config.setup import Setup
+from fedray.engine.prepare import TaskCache
 from fedray.monitor.summary import aligned
 from fedray.runs import files
-from fedray.studies.prefixes import is_clean, plan_prefixes, twin_key
+from fedray.runs.key import has_data, run_key
 from fedray.studies.grid import Label, expand
-from fedray.tasks.task import Data, Task
+from fedray.studies.prefixes import is_clean, plan_prefixes, twin_key
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,6 @@ class Cell:
     setup: Setup
     actors: int | None
     """As the study asked; None leaves it to the sweep."""
-
-
-class TaskCache:
-    """Cells that read the same data share it."""
-
-    def __init__(self) -> None:
-        self.tasks: dict[tuple[str, str | None], Task] = {}
-
-    def __call__(self, data: Data, owner_column: str | None) -> Task:
-        key = type(data).__module__ + data.model_dump_json(), owner_column
-        if key not in self.tasks:
-            self.tasks[key] = data.load(owner_column)
-        return self.tasks[key]
 
 
 def plan_study(document: Block, source: str, changes: Sequence[str]) -> list[Cell]:
@@ -70,8 +58,8 @@ def caption(labels: dict[str, Label]) -> str:
 
 def store(folder: Path, name: str, cells: list[Cell], share: bool) -> None:
     """One atomic write, after which the study can be resumed without its source file."""
-    keys = [twin_key(cell.setup.scenario) for cell in cells]
-    clean = [is_clean(cell.setup.scenario) for cell in cells]
+    keys = [twin_key(cell.setup) for cell in cells]
+    clean = [is_clean(cell.setup) for cell in cells]
     twins = {keys[index]: index for index in reversed(range(len(cells))) if clean[index]}
     stored = [
         {
@@ -79,7 +67,7 @@ def store(folder: Path, name: str, cells: list[Cell], share: bool) -> None:
             "labels": cell.labels,
             "twin": None if clean[index] else twins.get(keys[index]),
             "actors": cell.actors,
-            "data": cell.setup.data_fingerprint,
+            "data": run_key(cell.setup).data,
             "scenario": stored_in(folder, cell.setup.scenario),
         }
         for index, cell in enumerate(cells)
@@ -93,7 +81,7 @@ def restore(folder: Path, stored: dict[str, Any]) -> list[Cell]:
     for cell in stored["cells"]:
         with in_cell(cell["labels"]):
             setup = launch.set_up_again(as_document(cell["scenario"], folder), "", load)
-            if not setup.has_fingerprint(cell["data"]):
+            if not has_data(setup, cell["data"]):
                 raise InputError("the data has changed since the study began, or a plugin has.")
         actors = cell["actors"] and setup.scenario.resources.actors
         cells.append(Cell(cell["folder"], cell["labels"], setup, actors))
@@ -106,7 +94,7 @@ def describe_study(cells: list[Cell]) -> str:
         for axis in cells[0].labels
     ]
     total = sum(cell.setup.scenario.rounds for cell in cells)
-    prefixes, parents = plan_prefixes([cell.setup.scenario for cell in cells])
+    prefixes, parents = plan_prefixes([cell.setup for cell in cells])
     shared = sum(prefix.rounds for prefix in parents.values())
     saved = shared - sum(one.rounds - (one.parent.rounds if one.parent else 0) for one in prefixes)
     rows.append(("rounds", f"{total - saved:,} to compute; shared prefixes save {saved:,}"))

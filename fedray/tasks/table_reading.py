@@ -13,8 +13,8 @@ from fedray.core.errors import UNREADABLE, InputError, suggest, under
 from fedray.core.settings import FilePath
 from fedray.tasks import table_files
 from fedray.tasks.hub import class_names, hub_splits
-from fedray.tasks.table_files import numbered
 from fedray.tasks.sources import OwnData
+from fedray.tasks.table_files import numbered
 
 SAME_ROWS = "holds the same rows as `path`. Remove the key, and a share of the rows is held out."
 

@@ -1,6 +1,8 @@
 """What the engine needs from a kind of data: examples, models, a loss and metrics."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from hashlib import sha256
 from typing import Annotated, Any, ClassVar
@@ -10,16 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array, State
-from fedray.core.buffers import mark_changing
 from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
+from fedray.core.self_trained import SelfTrained
 from fedray.core.settings import BelowOne, Count, Whole
 from fedray.core.shapes import described
-from fedray.core.streams import stream, torch_seeded
-from fedray.models.self_trained import SelfTrained
 
 DATA = Family("data", "kind of data", default="table")
-MODELS = Family("models", "model", default="mlp")
 
 Metrics = dict[str, float]
 TRIAL_ROWS = 3
@@ -32,6 +31,16 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+
+@dataclass(frozen=True)
+class ClientSample:
+    """One client at the end of a run: an attacker that crafted its rows, if there is one."""
+
+    rows: Array
+    crafted: Examples | None
+    model: AbstractContextManager[nn.Module]
+    """The final model, with the tensors that this client keeps for itself."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +61,9 @@ class Trigger:
     def most_parts(self) -> int:
         return 1
 
-    def as_learned(self, attack_state: State) -> "Trigger":
-        """What an attack that learns its trigger has made of this one."""
+    def as_learned(self, attack_states: Iterable[tuple[int, State]]) -> "Trigger":
+        """For a trigger that attacks learn: what they have made of it, from the states that they
+        keep on each client."""
         return self
 
 
@@ -126,6 +136,16 @@ class Task:
     def for_clients(self) -> "Task":
         """Without the way to a pretrained model's files."""
         return self
+
+    def packed(self) -> Callable[[], "Task"]:
+        """For actors that build models themselves, perhaps on a node that shares no disk."""
+        return partial(replace, self)
+
+    def exports(
+        self, split: str, final_model: AbstractContextManager[nn.Module], client: ClientSample
+    ) -> dict[str, bytes]:
+        """Further files for the run's folder, by name."""
+        return {}
 
     def decode(self, stored: Tensor) -> Tensor:
         """A model's inputs from their stored form, which may be more compact."""
@@ -219,43 +239,4 @@ class Data(Kind):
         return getattr(self, f"max_{split}_rows", None)
 
 
-class Model(Kind):
-    family: ClassVar[Family] = MODELS
-
-    def adapt(self, task: Task) -> Task:
-        """The task in the form that this model reads."""
-        if not task.input_shape:
-            raise InputError(
-                "text needs a language model: `hf`, `char_lstm`, or `lstm` for authored_text."
-            )
-        return task
-
-    def outline(self, task: Task) -> nn.Module:
-        """For checks before a run: the model's shape, where its weights are costly to load."""
-        return self.create(task, stream(0, "outline"))
-
-    def build(self, task: Task) -> nn.Module:
-        """A plain module from a batch of inputs to a batch of outputs."""
-        raise InputError(f"{self.kind} makes no model. Override `build`.")
-
-    def create(self, task: Task, rng: np.random.Generator) -> nn.Module:
-        """Training is in float32 whatever type the model came in, so small steps aren't lost."""
-        with torch_seeded(rng):
-            model = self._materialised(task)
-            step = partial(task.try_batch, training=True)
-            mark_changing(model, partial(self._materialised, task), step)
-        return task.prepare_model(model)
-
-    def _materialised(self, task: Task) -> nn.Module:
-        model = self.build(task)
-        if not isinstance(model, nn.Module):
-            raise InputError(f"`build` returned {described(model)}, where a torch module is due.")
-        model.float()
-        if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
-            # Lazy modules get their shapes from a first batch, and draw their weights then.
-            task.try_batch(model, training=False)
-        return model
-
-
 AnyData = Annotated[Data, DATA]
-AnyModel = Annotated[Model, MODELS]

@@ -16,7 +16,7 @@ from fedray.core.arrays import Array
 from fedray.core.layout import Layout
 from fedray.tasks.task import Task
 from fedray.training.dense import DenseStack, is_dense
-from fedray.training.job import TrainingContext, TrainingJob, Trained
+from fedray.training.job import TrainingContext, TrainingJob, output_rows
 from fedray.training.optimizer import StackedOptimizer
 from fedray.training.stacking import Objective, StackedModel
 
@@ -48,19 +48,20 @@ class BatchedTrainer:
         context: TrainingContext,
         out: Array | None = None,
         changes: bool = False,
-    ) -> Trained:
-        trained = Trained.blank(len(jobs), self.layout.size, out)
+    ) -> None:
+        """Each job gets its results. With `changes`, its weights come as changes to its start."""
+        out = output_rows(jobs, out)
         steps = [job.steps(context) for job in jobs]
         longest_first = sorted(range(len(jobs)), key=lambda place: -steps[place])
         for first in range(0, len(jobs), self.width):
             places = longest_first[first : first + self.width]
             stack = [jobs[place] for place in places]
-            self._train_stack(stack, [steps[place] for place in places], places, context, trained)
+            self._train_stack(stack, [steps[place] for place in places], places, context, out)
             with np.errstate(all="ignore"):
-                for place in places if changes else ():
-                    row = trained.weights[place]
-                    row -= jobs[place].weights
-        return trained
+                for job, place in zip(stack, places, strict=True):
+                    job.trained = out[place]
+                    if changes:
+                        job.trained -= job.weights
 
     def _train_stack(
         self,
@@ -68,7 +69,7 @@ class BatchedTrainer:
         steps: list[int],
         places: list[int],
         context: TrainingContext,
-        trained: Trained,
+        out: Array,
     ) -> None:
         active, settings = len(jobs), context.settings
         narrowest = NARROWEST if self.elastic else self.width
@@ -79,6 +80,7 @@ class BatchedTrainer:
         weights, width = self._stack(jobs), len(jobs)
         states = [job.optimizer for job in jobs]
         optimizer = StackedOptimizer(settings, self.layout, weights, states)
+        algorithm = settings.client_algorithm.start(weights)
         curves = np.zeros((width, steps[0]), dtype=np.float32)
 
         for step in range(steps[0]):
@@ -93,19 +95,19 @@ class BatchedTrainer:
                 losses, _ = self.model.backward(weights, inputs, masks, objective, settings.rate)
             else:
                 losses, gradients = self.model.backward(weights, inputs, masks, objective)
-                optimizer.step(gradients)
+                optimizer.step(algorithm.gradients(list(gradients)))
             curves[:width, step] = losses.cpu().numpy().sum(axis=1)
 
             # A lesson leaves with its last step; what its slot does afterwards is never read.
             if steps[active - 1] == step + 1:
                 done = slice(steps.index(step + 1), active)
-                self._unstack(weights, done, places[done], trained.weights)
+                self._unstack(weights, done, places[done], out)
                 totals = curves[done, : step + 1].cumsum(axis=1, dtype=np.float64)[:, -1].tolist()
                 for slot, total in enumerate(totals, start=done.start):
-                    trained.losses[places[slot]] = total / (step + 1)
-                    trained.optimizers[places[slot]] = optimizer.state(slot)
+                    job = jobs[slot]
+                    job.loss, job.optimizer = total / (step + 1), optimizer.state(slot)
                     if settings.report_losses:
-                        trained.reports[places[slot]] = {"losses": curves[slot, : step + 1].copy()}
+                        job.report = {"losses": curves[slot, : step + 1].copy()}
                 active = done.start
 
     def _plan(

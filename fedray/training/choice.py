@@ -28,7 +28,9 @@ class TrainerChoice:
     one_by_one_because: str | None = None
 
     def trainer(self, model: nn.Module, task: Task, device: str) -> Trainer:
-        return (SequentialTrainer if self.one_by_one_because else BatchedTrainer)(model, task, device)
+        return (SequentialTrainer if self.one_by_one_because else BatchedTrainer)(
+            model, task, device
+        )
 
     def __str__(self) -> str:
         reason = self.one_by_one_because
@@ -58,6 +60,8 @@ def _despite(obstacle: str | None, settings: Train) -> TrainerChoice:
 def _ruled_out(model: nn.Module, task: Task, settings: Train) -> str | None:
     if settings.max_grad_norm:
         return "its gradients are clipped"
+    if not settings.algorithm.stackable:
+        return f"{settings.algorithm.kind} can't be stacked"
     if local_tensors(model):
         return "each client keeps a part of it"
     own: str | None = getattr(model, "one_by_one_because", None)

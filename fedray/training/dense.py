@@ -57,7 +57,9 @@ class DenseStack:
         outputs, tape = self._forward(weights, values, masks)
         losses, gradient = objective.with_gradient(outputs.view(len(inputs), -1))
         gradient = (
-            gradient.view(outputs.shape) if descend is None else gradient.view(outputs.shape) * -descend
+            gradient.view(outputs.shape)
+            if descend is None
+            else gradient.view(outputs.shape) * -descend
         )
 
         gradients: list[Tensor] = []

@@ -1,7 +1,7 @@
 """What goes into local training and what comes out, whichever path it takes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
@@ -35,12 +35,13 @@ class TrainingContext:
 
 @dataclass(slots=True)
 class TrainingJob:
-    """One client's training."""
+    """One client's training: what goes in and, once a trainer has run it, what came out."""
 
     weights: Array
     rows: Array
     rng: np.random.Generator
     optimizer: State | None = None
+    """Training replaces it: by None, unless clients keep their optimizer."""
     poison: Poison | None = None
     """Applied to each batch: the augmentation, and then any attack's poisoning."""
     steer: Steer | None = None
@@ -51,6 +52,11 @@ class TrainingJob:
     attack_states: State | None = None
     local: Array | None = None
     """The tensors that never leave the client. Training replaces them."""
+    trained: Array = field(init=False)
+    """The weights after training, or their change. Buffers always come as they are."""
+    loss: float = 0.0
+    """The mean over the steps."""
+    report: State | None = None
 
     def add_augmentation(self, settings: Train, task: Task, seed: int, *job: int | str) -> None:
         """It has a stream of its own, so that it moves neither the batches nor the dropout."""
@@ -79,19 +85,5 @@ class TrainingJob:
         return [rows[rows >= 0] for rows in plan.reshape(-1, context.batch_size)]
 
 
-@dataclass
-class Trained:
-    """In the order of the lessons."""
-
-    weights: Array
-    """Or their changes, if asked. BatchNorm's statistics always come as they are."""
-    losses: list[float]
-    """The mean over each lesson's steps."""
-    optimizers: list[State | None]
-    """Only with `keep_optimizer`."""
-    reports: list[State | None]
-
-    @classmethod
-    def blank(cls, count: int, width: int, out: Array | None) -> "Trained":
-        weights = np.empty((count, width), dtype=np.float32) if out is None else out
-        return cls(weights, [0.0] * count, [None] * count, [None] * count)
+def output_rows(jobs: Sequence[TrainingJob], out: Array | None) -> Array:
+    return np.empty((len(jobs), len(jobs[0].weights)), dtype=np.float32) if out is None else out

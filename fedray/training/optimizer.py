@@ -31,7 +31,6 @@ class StackedOptimizer:
             for state in states
         ]
         self.weights = weights
-        self.downloads = [tensor.clone() for tensor in weights] if settings.prox_mu else []
         self.steps = np.array([state["steps"] if state else 0 for state in states])
         self.moments: dict[str, list[Tensor]] = {}
         self.flat: dict[str, Tensor] = {}
@@ -59,8 +58,6 @@ class StackedOptimizer:
         corrections = None if settings.optimizer == "sgd" else self._bias_corrections(count)
         for index, gradient in enumerate(gradients):
             weight = self.weights[index][:count]
-            if settings.prox_mu:
-                gradient = gradient + (weight - self.downloads[index][:count]) * settings.prox_mu
             if settings.weight_decay and settings.optimizer == "adamw":
                 weight.mul_(1 - settings.rate * settings.weight_decay)
             elif settings.weight_decay:

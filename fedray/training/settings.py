@@ -1,9 +1,11 @@
+from functools import cache
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from fedray.core.errors import InputError
 from fedray.core.settings import BelowOne, Count, NonNegative, Positive, Settings
+from fedray.training.algorithm import ALGORITHMS, AnyAlgorithm, ClientAlgorithm
 from fedray.training.augmentation import Augmentation
 from fedray.training.decay import AnyDecay, NoDecay
 
@@ -28,8 +30,10 @@ class Train(Settings):
     """A job ends after so many batches, even within an epoch."""
     max_grad_norm: Positive | None = None
     """Each step's gradient is scaled down to this norm."""
+    algorithm: AnyAlgorithm = Field(default_factory=lambda: ALGORITHMS.parse("fedavg"))
+    """The client algorithm: `fedavg` or `fedprox`."""
     prox_mu: NonNegative | None = None
-    """FedProx: adds prox_mu / 2 x |weights - download|^2. 0.01 under FedAsync, otherwise 0."""
+    """Short for `algorithm: {kind: fedprox, mu: ...}`. By default 0.01 under FedAsync, else 0."""
     keep_optimizer: bool = False
     """A client carries its momentum or Adam moments from one job to its next."""
     report_losses: bool | None = None
@@ -38,9 +42,11 @@ class Train(Settings):
     """Whether clients train many at once. The paths agree up to rounding and dropout masks."""
 
     @model_validator(mode="after")
-    def _momentum_is_for_sgd(self) -> Self:
+    def _keys_fit_together(self) -> Self:
         if self.momentum and self.optimizer != "sgd":
             raise InputError(f"is for SGD; {self.optimizer} would ignore it.", ("momentum",))
+        if self.prox_mu and not self.algorithm.is_plain:
+            raise InputError("stands for an `algorithm`, and one is given already.", ("prox_mu",))
         return self
 
     @property
@@ -53,5 +59,16 @@ class Train(Settings):
         return self if scale == 1 else self.model_copy(update={"lr": self.rate * scale})
 
     @property
+    def client_algorithm(self) -> ClientAlgorithm:
+        return _fedprox(self.prox_mu) if self.prox_mu else self.algorithm
+
+    @property
     def plain_sgd(self) -> bool:
-        return self.optimizer == "sgd" and not (self.momentum or self.weight_decay or self.prox_mu)
+        plain_steps = self.optimizer == "sgd" and not (self.momentum or self.weight_decay)
+        return plain_steps and self.client_algorithm.is_plain
+
+
+@cache
+def _fedprox(mu: float) -> ClientAlgorithm:
+    algorithm: ClientAlgorithm = ALGORITHMS.parse({"kind": "fedprox", "mu": mu})
+    return algorithm

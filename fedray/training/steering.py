@@ -1,9 +1,11 @@
-"""How an attack reaches into a client's training loop."""
+"""Hooks into a client's training loop, for client algorithms and for attacks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from torch import Tensor, nn
+
+from fedray.core.arrays import State
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Steering:
 
     def after_step(self) -> None:
         """Runs without autograd, and may change the parameters in place."""
+
+    def finish(self, report: State) -> State:
+        """What the client reports to the defense, once the job has ended."""
+        return report
 
 
 Steer = Callable[[Trainee], list[Steering]]

@@ -51,7 +51,9 @@ class Fgsm(Adversarial):
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor, view: LocalView) -> Tensor:
         bound = self.epsilon
-        return gradient_ascent(lambda x: view.loss(model(x), labels), images, images, bound, bound, steps=1)
+        return gradient_ascent(
+            lambda x: view.loss(model(x), labels), images, images, bound, bound, steps=1
+        )
 
 
 class Pgd(Fgsm):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fedray.core.arrays import State
 from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
-from fedray.core.updates import PayloadKind
+from fedray.core.payload import PayloadKind
 from fedray.tasks.task import Task, Trigger
 from fedray.training.steering import Steering, Trainee
 

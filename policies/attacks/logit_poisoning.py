@@ -6,9 +6,9 @@ from typing import ClassVar, Literal
 
 from torch import Tensor
 
+from fedray.core.payload import PayloadKind
 from fedray.core.settings import NonNegative
 from fedray.core.streams import normal_like
-from fedray.core.updates import PayloadKind
 from fedray.policies.attacks.base import Attack, UploadView
 
 

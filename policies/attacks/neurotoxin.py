@@ -5,8 +5,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedray.core.payload import PayloadKind
 from fedray.core.settings import Fraction
-from fedray.core.updates import PayloadKind
 from fedray.policies.attacks.base import Attack, LocalView
 from fedray.training.steering import Steering, Trainee
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fedray.core import geometry
+from fedray.core.payload import PayloadKind
 from fedray.core.settings import Fraction, Positive
-from fedray.core.updates import PayloadKind
 from fedray.policies.attacks.base import Attack, LocalView, UploadView
 from fedray.training.steering import Steering, Trainee
 

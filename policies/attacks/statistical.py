@@ -1,7 +1,7 @@
 """Untargeted attacks that hide among the honest updates whose mean and deviation they know."""
 
 from statistics import NormalDist
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import model_validator
@@ -41,11 +41,11 @@ class Alie(InformedAttack):
     """As `n`; by default the group's updates in a round."""
     ddof: Literal[0, 1] = 1
 
-    @model_validator(mode="after")
-    def _quantile_if_sized(self) -> Self:
-        if (self.n or self.f) and "z" not in self.model_fields_set:
-            self.z = None
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _quantile_if_sized(cls, block: Any) -> Any:
+        sized = isinstance(block, dict) and (block.get("n") or block.get("f"))
+        return {"z": None} | block if sized else block
 
     def forge(self, seen: Tensor, view: UploadView) -> Tensor | None:
         z = self.z if self.z is not None else self.quantile(view.updates, view.attackers)

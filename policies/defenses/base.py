@@ -13,12 +13,14 @@ from fedray.core.arrays import State
 from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
 from fedray.core.layout import Layout
+from fedray.core.payload import PayloadKind
 from fedray.core.settings import Name
 from fedray.core.state import copy_state
 from fedray.core.streams import stream
-from fedray.core.updates import PayloadKind, Updates
+from fedray.core.updates import Updates
 from fedray.core.windows import Rounds, Window
-from fedray.tasks.task import Model, Task
+from fedray.models.base import Model
+from fedray.tasks.task import Task
 
 DEFENSES = Family("defenses", "defense")
 HOOKS = ("keep", "group", "transform", "aggregate", "adjust")
@@ -61,7 +63,7 @@ class Context:
     def tell(self, client: int, message: State) -> None:
         """Send feedback with the client's next job. Each key holds until it is told anew."""
         # A copy, as the message may hold views of the round's rows.
-        sent = copy_state(message, f"the feedback of {self.name}", deep=True)
+        sent = copy_state(message, f"the feedback of {self.name}", clone=lambda _: True)
         self._feedback[int(client)] = self._feedback.get(int(client), {}) | sent
 
     @cached_property
@@ -83,6 +85,8 @@ class Stage(Kind):
     """Whether it reads `updates.reports`, which then hold the `losses` of each step."""
     one_slot_each: ClassVar[bool] = False
     """Whether a buffer counts different clients while this stage stands."""
+    is_mean: ClassVar[bool] = False
+    """Whether it only names the mean that a chain with no aggregator ends in anyway."""
     is_oracle: ClassVar[bool] = False
     applies_softmax: ClassVar[bool] = False
     adds_noise: ClassVar[bool] = False

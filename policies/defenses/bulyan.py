@@ -4,8 +4,8 @@ from torch import Tensor
 from fedray.core import geometry
 from fedray.core.settings import Whole
 from fedray.core.updates import Updates
-from fedray.policies.defenses.krum import krum_scores
 from fedray.policies.defenses.base import Context, Stage
+from fedray.policies.defenses.krum import krum_scores
 
 
 class Bulyan(Stage):

@@ -1,20 +1,37 @@
-"""A defense chain, applied once a round."""
+"""The defense chain: a pure function from a round's updates and a state to a result and a state."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from fedray.core import geometry
 from fedray.core.arrays import State
 from fedray.core.shapes import checked_like
-from fedray.core.state import copy_state
+from fedray.core.state import copy_state, shares_memory
 from fedray.core.updates import Updates
-from fedray.policies.passage import ChainState
 from fedray.policies.defenses.base import Context, ServerView, Stage
 
 NON_FINITE = "non_finite"
 REJECTED_ALL = "rejected every update"
+LARGE_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class ChainInputs:
+    """What the chain needs beside the updates. Stages see `server`, and none of the rest."""
+
+    server: ServerView
+    finite: Tensor
+    attacked: Tensor | None = None
+    """For the oracle alone."""
+    pools: Tensor | None = None
+    """Each row's BASGD buffer. The first rule that compares updates gets the buffers' means."""
+    trusted_update: Callable[[], Tensor] | None = None
+    divisor: int | None = None
+    """What a plain mean divides by, however many rows came."""
 
 
 @dataclass
@@ -30,12 +47,10 @@ class ChainResult:
     shortfall: int = 0
     """How many updates a rule lacked, if that is the reason."""
     feedback: dict[int, State] = field(default_factory=dict)
-    state: State = field(default_factory=dict)
-    """Of the stages after this round, by name."""
 
     @property
     def judged(self) -> bool:
-        """Whether a stage looked at the updates, beyond their being finite."""
+        """Whether any filter ran, apart from the one for non-finite updates."""
         return len(self.passed) > 1
 
     @property
@@ -43,117 +58,161 @@ class ChainResult:
         return torch.tensor([stage is None for stage in self.rejected_by], dtype=torch.bool)
 
 
-@dataclass(frozen=True)
-class ChainInputs:
-    """What the chain itself needs and hands to no stage unasked. Tensors have one entry a row."""
+def apply_chain(
+    stages: Sequence[Stage], updates: Updates, inputs: ChainInputs, state: State
+) -> tuple[ChainResult, State]:
+    """Filter, group and transform; scale stale rows down; aggregate; adjust.
 
-    finite: Tensor
-    attacked: Tensor | None = None
-    """For the oracle alone."""
-    pools: Tensor | None = None
-    """The protocol's own buffers, whose means the first rule that compares updates gets."""
-    trusted_update: Callable[[], Tensor] | None = None
-    divisor: int | None = None
-    """What a plain mean divides by, however many rows came."""
+    `state` holds each stage's state by name. It is left as it is, so the same round can be judged
+    again. The new state shares no memory with the rows, whose matrix the next round may reuse.
+    """
+
+    def copied(states: State) -> State:
+        in_rows = partial(shares_memory, updates.rows)
+        return {
+            name: copy_state(own, f"the state of {name}", clone=in_rows)
+            for name, own in states.items()
+        }
+
+    active = [stage for stage in stages if inputs.server.round in stage.rounds]
+    result = _run(active, _ChainState(updates), inputs, new_state := copied(state))
+    return result, copied(new_state)
 
 
-class Chain:
-    def __init__(self, stages: Sequence[Stage]) -> None:
-        self.stages = stages
+def _run(
+    stages: list[Stage], rows: "_ChainState", inputs: ChainInputs, state: State
+) -> ChainResult:
+    result, pools, arrived = ChainResult(rows.rejected_by, rows.passed), inputs.pools, len(rows)
+    plain = all(one.is_mean or one.hooks() <= {"transform", "adjust"} for one in stages)
+    divisor = inputs.divisor if plain else None
+    rows.filter(inputs.finite, NON_FINITE)
+    # With a fixed divisor an empty round still gets its noise, which must hide that it was empty.
+    fewest = max((stage.fewest_updates() for stage in stages), default=1)
+    if not arrived and (divisor is None or fewest > 1):
+        return replace(result, skipped="no update arrived", shortfall=fewest)
+    if not len(rows) and divisor is None:
+        return replace(result, skipped="no finite update arrived")
 
-    def apply(self, updates: Updates, inputs: ChainInputs, server: ServerView, state: State) -> ChainResult:
-        """Filter, group and transform; damp stale rows; aggregate; adjust.
+    contexts, bound = [], None
+    for stage in stages:
+        own = state.setdefault(stage.label, {})
+        trusted = inputs.trusted_update if stage.needs_trusted else None
+        context = Context(stage.label, inputs.server, own, bound, divisor, trusted, result.feedback)
+        contexts.append((stage, context))
+        bound = stage.enforced_bound() or bound
 
-        `state` is left as it is, so that a round can be judged again with more updates.
-        """
-        result = self._apply(updates, inputs, server, _copied(state))
-        # Checked now, and not at a checkpoint that may never come.
-        return replace(result, state=_copied(result.state))
+    for stage, context in contexts if len(rows) else ():
+        if pools is not None and not stage.per_client:
+            rows.merge(pools[rows.places])
+            pools = None
+        if (fewest := stage.fewest_updates()) > len(rows):
+            reason = f"{stage.label} needs {fewest} updates, and got {len(rows)}"
+            return replace(result, skipped=reason, shortfall=fewest - len(rows))
+        _apply_to_rows(stage, context, rows, inputs)
+        if not len(rows):
+            return replace(result, skipped=f"{stage.label} {REJECTED_ALL}")
+    if pools is not None and not any("aggregate" in stage.hooks() for stage in stages):
+        rows.merge(pools[rows.places])
+    return replace(result, aggregate=_aggregate(contexts, rows, divisor), aggregated=rows.damped)
 
-    def _apply(self, updates: Updates, inputs: ChainInputs, server: ServerView, state: State) -> ChainResult:
-        chain_state, pools = ChainState(updates), inputs.pools
-        result = ChainResult(chain_state.rejected_by, chain_state.passed, state=state)
-        stages = [stage for stage in self.stages if server.round in stage.rounds]
-        plain = all(one.hooks() <= {"transform", "adjust"} or one.kind == "mean" for one in stages)
-        divisor = inputs.divisor if plain else None
-        chain_state.filter(inputs.finite, NON_FINITE)
-        # With a fixed divisor an empty round still gets its noise, or it would give itself away.
-        fewest = max((stage.fewest_updates() for stage in stages), default=1)
-        if not len(updates) and (divisor is None or fewest > 1):
-            return replace(result, skipped="no update arrived", shortfall=fewest)
-        if not len(chain_state) and divisor is None:
-            return replace(result, skipped="no finite update arrived")
-        active = self._with_contexts(stages, server, inputs, divisor, result)
-        for stage, context in active if len(chain_state) else ():
-            if pools is not None and not stage.per_client:
-                chain_state.merge(pools[chain_state.places])
-                pools = None
-            if (fewest := stage.fewest_updates()) > len(chain_state):
-                reason = f"{stage.label} needs {fewest} updates, and got {len(passage)}"
-                return replace(result, skipped=reason, shortfall=fewest - len(chain_state))
-            self._pass(chain_state, stage, context, inputs)
-            if not len(chain_state):
-                return replace(result, skipped=f"{stage.label} {REJECTED_ALL}")
-        if pools is not None and not any("aggregate" in stage.hooks() for stage in stages):
-            chain_state.merge(pools[chain_state.places])
-        aggregate = self._close(chain_state, active, divisor)
-        return replace(result, aggregate=aggregate, aggregated=chain_state.damped)
 
-    @staticmethod
-    def _with_contexts(
-        stages: list[Stage],
-        server: ServerView,
-        inputs: ChainInputs,
-        divisor: int | None,
-        result: ChainResult,
-    ) -> list[tuple[Stage, Context]]:
-        active, bound = [], None
-        for stage in stages:
-            state = result.state.setdefault(stage.label, {})
-            trusted = inputs.trusted_update if stage.needs_trusted else None
-            context = Context(stage.label, server, state, bound, divisor, trusted, result.feedback)
-            active.append((stage, context))
-            bound = stage.enforced_bound() or bound
-        return active
-
-    @staticmethod
-    def _pass(chain_state: ChainState, stage: Stage, context: Context, inputs: ChainInputs) -> None:
-        hooks = stage.hooks()
-        if "keep" in hooks:
-            if stage.is_oracle and inputs.attacked is not None:
-                keep = ~inputs.attacked[chain_state.places]
-            else:
-                keep = stage.keep(chain_state.updates, context)
-            chain_state.filter(keep, stage.label)
-            if not len(chain_state):
-                return
-        if "group" in hooks:
-            groups = stage.group(chain_state.updates, context)
-            chain_state.merge(checked_like(chain_state.updates.clients, groups, stage.label))
-        if "transform" in hooks:
-            rows = stage.transform(chain_state.updates, context)
-            chain_state.replace_rows(checked_like(chain_state.updates.rows, rows, stage.label))
-
-    @staticmethod
-    def _close(
-        chain_state: ChainState, active: list[tuple[Stage, Context]], divisor: int | None
-    ) -> Tensor:
-        for stage, context in active:
-            if "aggregate" in stage.hooks() and stage.kind != "mean":
-                updates = chain_state.damped()
-                found = stage.aggregate(updates, context)
-                aggregate = checked_like(updates.rows[0], found, stage.label)
-                break
+def _apply_to_rows(
+    stage: Stage, context: Context, rows: "_ChainState", inputs: ChainInputs
+) -> None:
+    hooks = stage.hooks()
+    if "keep" in hooks:
+        if stage.is_oracle and inputs.attacked is not None:
+            rows.filter(~inputs.attacked[rows.places], stage.label)
         else:
-            aggregate = chain_state.mean()
-        if divisor is not None:
-            aggregate = aggregate * (len(chain_state) / divisor)
-        for stage, context in active:
-            if "adjust" in stage.hooks():
-                adjusted = stage.adjust(aggregate, chain_state.damped(), context)
-                aggregate = checked_like(aggregate, adjusted, stage.label)
-        return aggregate
+            rows.filter(stage.keep(rows.updates, context), stage.label)
+        if not len(rows):
+            return
+    if "group" in hooks:
+        groups = stage.group(rows.updates, context)
+        rows.merge(checked_like(rows.updates.clients, groups, stage.label))
+    if "transform" in hooks:
+        transformed = stage.transform(rows.updates, context)
+        rows.replace(checked_like(rows.updates.rows, transformed, stage.label))
 
 
-def _copied(state: State) -> State:
-    return {name: copy_state(own, f"the state of {name}") for name, own in state.items()}
+def _aggregate(
+    contexts: list[tuple[Stage, Context]], rows: "_ChainState", divisor: int | None
+) -> Tensor:
+    for stage, context in contexts:
+        if "aggregate" in stage.hooks() and not stage.is_mean:
+            updates = rows.damped()
+            aggregate = checked_like(
+                updates.rows[0], stage.aggregate(updates, context), stage.label
+            )
+            break
+    else:
+        aggregate = rows.mean()
+    if divisor is not None:
+        aggregate = aggregate * (len(rows) / divisor)
+    for stage, context in contexts:
+        if "adjust" in stage.hooks():
+            adjusted = stage.adjust(aggregate, rows.damped(), context)
+            aggregate = checked_like(aggregate, adjusted, stage.label)
+    return aggregate
+
+
+class _ChainState:
+    """The rows between two stages, and which uploads each row stands for.
+
+    A filter's survivors are copied out only when a later stage asks for them.
+    """
+
+    def __init__(self, updates: Updates) -> None:
+        self.rejected_by: list[str | None] = [None] * len(updates)
+        self.passed: dict[str, int] = {}
+        self.places = torch.arange(len(updates), device=updates.rows.device)
+        """The uploads that are still in."""
+        self._row_of = self.places.clone()
+        self._updates, self._count = updates, len(updates)
+        self._kept: Tensor | None = None
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def updates(self) -> Updates:
+        if self._kept is not None:
+            self._updates, self._kept = self._updates.select(self._kept), None
+        return self._updates
+
+    def filter(self, keep: Tensor, label: str) -> None:
+        keep = torch.as_tensor(keep, device=self.places.device)
+        if keep.dtype != torch.bool or keep.shape != (len(self.updates),):
+            raise ValueError(
+                f"{label} must return one boolean a row, not {keep.dtype} {list(keep.shape)}"
+            )
+        if not keep.all():
+            self._reject(keep, label)
+        self.passed[label] = len(self.places)
+
+    def _reject(self, keep: Tensor, label: str) -> None:
+        stays = keep[self._row_of]
+        for place in self.places[~stays].tolist():
+            self.rejected_by[place] = label
+        self.places, self._row_of = self.places[stays], (keep.cumsum(0) - 1)[self._row_of[stays]]
+        self._kept, self._count = keep, int(keep.sum())
+
+    def merge(self, groups: Tensor) -> None:
+        _, groups = groups.unique(return_inverse=True)
+        self._updates, self._row_of = self.updates.merge(groups), groups[self._row_of]
+        self._count = len(self._updates)
+
+    def replace(self, rows: Tensor) -> None:
+        self._updates = replace(self.updates, rows=rows)
+
+    def damped(self) -> Updates:
+        self._updates = self.updates.damped()
+        return self._updates
+
+    def mean(self) -> Tensor:
+        """Of the damped rows; zeros if there are none."""
+        whole = self._updates
+        if whole.rows.nbytes < LARGE_BYTES or not len(self):
+            return geometry.mean(self.damped().rows, self.updates.weights)
+        weights = whole.weights if self._kept is None else whole.weights * self._kept
+        return geometry.combine(whole.rows, weights / weights.sum() * whole.damping)

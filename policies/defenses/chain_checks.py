@@ -4,22 +4,23 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fedray.core.errors import InputError
-from fedray.core.updates import PayloadKind
-from fedray.policies.defenses.chain import NON_FINITE
+from fedray.core.payload import PayloadKind
+from fedray.core.settings import updated
 from fedray.policies.defenses.base import Stage
+from fedray.policies.defenses.chain import NON_FINITE
 
 
-def name_stages(stages: Sequence[Stage]) -> None:
-    """Give each stage a name of its own: its state and its random stream hang on it."""
+def named_stages(stages: Sequence[Stage]) -> list[Stage]:
+    """Each with a name of its own, under which it has its state and its random stream."""
     seen: Counter[str] = Counter()
-    taken = {NON_FINITE}
+    named: list[Stage] = []
     for index, stage in enumerate(stages):
         seen[stage.kind] += 1
-        if stage.name is None:
-            stage.name = stage.kind if seen[stage.kind] == 1 else f"{stage.kind}_{seen[stage.kind]}"
-        if stage.name in taken:
-            raise InputError(f"the name {stage.name!r} is taken.", (index, "name"))
-        taken.add(stage.name)
+        usual = stage.kind if seen[stage.kind] == 1 else f"{stage.kind}_{seen[stage.kind]}"
+        if (name := stage.name or usual) in (NON_FINITE, *(one.name for one in named)):
+            raise InputError(f"the name {name!r} is taken.", (index, "name"))
+        named.append(updated(stage, name=name))
+    return named
 
 
 def check_chain(

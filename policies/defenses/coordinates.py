@@ -14,6 +14,7 @@ class Mean(Stage):
     """The mean, weighted as `server.weights` says. A chain with no aggregator ends in it."""
 
     kind: str = "mean"
+    is_mean: ClassVar[bool] = True
 
     def aggregate(self, updates: Updates, context: Context) -> Tensor:
         return geometry.mean(updates.rows, updates.weights)

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from fedray.core import geometry
 from fedray.core.layout import Layout
-from fedray.core.updates import PayloadKind, Updates
+from fedray.core.payload import PayloadKind
+from fedray.core.updates import Updates
 from fedray.policies.defenses.base import Context, Stage
 
 

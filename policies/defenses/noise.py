@@ -1,4 +1,4 @@
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 from torch import Tensor
@@ -28,12 +28,16 @@ class Noise(Stage):
     delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
     """For the epsilon, which a run reports where one can be had."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _default_scale(cls, block: Any) -> Any:
+        unscaled = isinstance(block, dict) and block.get("sigma") is block.get("std") is None
+        return block | {"std": 0.001} if unscaled else block
+
     @model_validator(mode="after")
     def _one_scale(self) -> Self:
         if self.sigma is not None and self.std is not None:
             raise InputError("give `sigma` or `std`, not both.")
-        if self.sigma is None and self.std is None:
-            self.std = 0.001
         return self
 
     def transform(self, updates: Updates, context: Context) -> Tensor:

@@ -5,8 +5,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from fedray.core.payload import PayloadKind
 from fedray.core.settings import Whole
-from fedray.core.updates import PayloadKind, Updates
+from fedray.core.updates import Updates
 from fedray.policies.defenses.base import Context, Stage
 
 SMALLEST_PROBABILITY = 1e-8

@@ -3,8 +3,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from fedray.core.payload import PayloadKind
 from fedray.core.settings import Count
-from fedray.core.updates import PayloadKind, Updates
+from fedray.core.updates import Updates
 from fedray.policies.defenses.base import Context, Stage
 
 

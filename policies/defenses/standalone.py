@@ -10,9 +10,9 @@ from fedray.core.errors import InputError, under
 from fedray.core.layout import Layout
 from fedray.core.settings import Settings
 from fedray.core.updates import Updates
-from fedray.policies.defenses.chain import Chain, ChainInputs
-from fedray.policies.defenses.chain_checks import check_chain, name_stages
 from fedray.policies.defenses.base import AnyStage, ServerView
+from fedray.policies.defenses.chain import ChainInputs, apply_chain
+from fedray.policies.defenses.chain_checks import check_chain, named_stages
 
 
 class Defense(Settings):
@@ -44,26 +44,24 @@ def defend_rows(
             f"updates must be an [n, d] tensor of floats, not {list(rows.shape)} of {rows.dtype}."
         )
     with under("defense"):
-        name_stages(settings.defense)
-        check_chain(
-            settings.defense, len(rows), "the matrix", "logits" if rows.ndim == 3 else "weights"
-        )
+        stages = named_stages(settings.defense)
+        check_chain(stages, len(rows), "the matrix", "logits" if rows.ndim == 3 else "weights")
     wide = rows.detach().flatten(1).to(torch.promote_types(rows.dtype, torch.float32))
     for name, vector in (("model", model), ("trusted", trusted)):
         if vector is not None and vector.shape != wide.shape[1:]:
             raise InputError(f"`{name}` must be a vector of {wide.shape[1]} values.")
-    if trusted is None and any(stage.needs_trusted for stage in settings.defense):
+    if trusted is None and any(stage.needs_trusted for stage in stages):
         raise InputError("this chain needs the server's own update: pass it as `trusted`.")
-    for stage in settings.defense:
+    for stage in stages:
         if stage.needs_reports:
             raise InputError(f"{stage.label} reads the clients' reports, which only a run has.")
     layout = Layout({"update": tuple(rows.shape[1:])})
     server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout, model=model)
     own = None if trusted is None else trusted.to(wide).clone
-    inputs = ChainInputs(_finite(wide), trusted_update=own)
-    result = Chain(settings.defense).apply(Updates.fresh(wide), inputs, server, {})
+    inputs = ChainInputs(server, _finite(wide), trusted_update=own)
+    result, _ = apply_chain(stages, Updates.fresh(wide), inputs, {})
     if result.aggregate is None:
-        raise InputError(f"there is no aggregate: {verdict.skipped}.")
+        raise InputError(f"there is no aggregate: {result.skipped}.")
     accepted = result.accepted.to(rows.device)
     return Defended(
         result.aggregate.to(rows.dtype).view(rows.shape[1:]), accepted, result.rejected_by

@@ -8,8 +8,9 @@ from fedray.core.arrays import State
 from fedray.core.errors import InputError
 from fedray.core.settings import Count, Fraction, Whole
 from fedray.core.updates import Updates
+from fedray.models.base import Model
 from fedray.policies.defenses.base import Context, Stage
-from fedray.tasks.task import Model, Task
+from fedray.tasks.task import Task
 
 SHARPNESS = 100
 

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from fedray.core.arrays import State
 from fedray.core.layout import gather, scatter, travelling_buffers
+from fedray.core.self_trained import SelfTrained
+from fedray.models.unet import NORMS
 from fedray.policies.attacks.perturbations import gradient_ascent
-from fedray.models.self_trained import SelfTrained
 
 
 class DualNorm(nn.Module):
@@ -55,7 +56,9 @@ class DualNormNetwork(SelfTrained):
             epsilon = attack["epsilon"]
             start = inputs + epsilon * (2 * torch.rand_like(inputs) - 1)
             with self._adversarial(learning=False):
-                hard = gradient_ascent(loss_of, inputs, start, epsilon, epsilon / 4, attack["steps"])
+                hard = gradient_ascent(
+                    loss_of, inputs, start, epsilon, epsilon / 4, attack["steps"]
+                )
         elif "borrowed_statistics" in self.feedback:
             hard = inputs
         else:
@@ -84,3 +87,6 @@ class DualNormNetwork(SelfTrained):
         yield
         for norm in self.norms:
             norm.train().side = "clean"
+
+
+NORMS["dual"] = DualNorm, DualNormNetwork

@@ -9,9 +9,10 @@ from torch import Tensor
 from fedray.core.errors import InputError, under
 from fedray.core.settings import FilePath, Positive
 from fedray.core.updates import Updates
+from fedray.models.base import Model
 from fedray.papers.k_fedshield.detector import SHORTEST_CURVE, Detector, Feature, outliers
 from fedray.policies.defenses.base import Context, Stage
-from fedray.tasks.task import Model, Task
+from fedray.tasks.task import Task
 
 ZETA = 1e-9
 

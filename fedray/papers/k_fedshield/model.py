@@ -7,11 +7,12 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedray.core.arrays import State
+from fedray.core.self_trained import SelfTrained
 from fedray.core.settings import Whole
-from fedray.models.unet import UNetwork, check_levels, convolution, group_norm
+from fedray.models.base import Model
 from fedray.models.convolutional import Residual
-from fedray.models.self_trained import SelfTrained
-from fedray.tasks.task import Model, Task
+from fedray.models.unet import UNetwork, check_levels, convolution, group_norm
+from fedray.tasks.task import Task
 
 ZETA = 1e-9
 RESIDUAL_SCALE = 0.1
@@ -70,8 +71,8 @@ class DpsNetwork(SelfTrained):
         dice = loss(self._segment(levels), labels).mean()
         return dice + upkeep, dice
 
-    def purified(self, inputs: Tensor) -> Tensor | None:
-        return self._purify(inputs, self.repeats) if self.repeats else None
+    def views(self, inputs: Tensor) -> dict[str, Tensor]:
+        return {"purified": self._purify(inputs, self.repeats)} if self.repeats else {}
 
     @torch.no_grad()
     def _purify(self, images: Tensor, repeats: int) -> Tensor:

@@ -68,7 +68,10 @@ def _outcomes(updates: pd.DataFrame) -> tuple[np.ndarray, dict[str, str]]:
     attacked, stages = updates["attack"].notna(), updates["rejected_by"]
     names = list(enumerate(stages.dropna().unique()))
     kinds = [("honest, not rejected", HONEST, ~attacked & stages.isna())]
-    for who, palette, mask in (("honest", FALSE_POSITIVES, ~attacked), ("attacked", TRUE_POSITIVES, attacked)):
+    for who, palette, mask in (
+        ("honest", FALSE_POSITIVES, ~attacked),
+        ("attacked", TRUE_POSITIVES, attacked),
+    ):
         kinds += [
             (f"{who}, rejected by {name}", palette[index % len(palette)], mask & (stages == name))
             for index, name in names

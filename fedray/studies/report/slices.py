@@ -5,9 +5,9 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from safetensors.numpy import load_file
 
-from fedray.tasks.segmentation.sample_slices import SLICES
 from fedray.runs.reader import Run
 from fedray.studies.report.parts import COLOURS, Part, add_legend, figure_part, new_figure
+from fedray.tasks.segmentation.sample_slices import SLICES
 
 PANELS = ("held out", "clean", "poisoned", "purified")
 VIEWS = {"images": "image", "labels": "labels", "predicted": "predicted"}

@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from fedray import launch
+from fedray.config.defaults import Loader
 from fedray.config.document import Block, locating, set_key
 from fedray.config.reading import as_document
 from fedray.config.search import SearchSettings, favours_attacker
+from fedray.config.setup import Setup
 from fedray.config.writing import plain
 from fedray.core.errors import InputError, suggest, under
 from fedray.core.settings import Settings
-from fedray.engine.prepare import Loader
-from fedray.config.setup import Setup
 from fedray.policies.attacks.base import KNOWLEDGE
 from fedray.studies.grid import Label
 from fedray.studies.search.spaces import AttackSpace, Changes, attack_kinds
@@ -131,7 +131,9 @@ class Problem:
                 raise InputError(f"in {self.settings.mode} mode `{key}` stays as it is.")
         if own.surrogate and not base.surrogate:
             raise InputError("the threat model's attacks have no surrogate.")
-        sizes = [np.bincount(one.population.attacker_group + 1).tolist() for one in (setup, self.base)]
+        sizes = [
+            np.bincount(one.population.attacker_group + 1).tolist() for one in (setup, self.base)
+        ]
         if sizes[0] != sizes[1] or len(own.attackers) != len(base.attackers):
             raise InputError("the share of attackers is the threat model's.")
         for group, allowed in zip(own.attackers, base.attackers, strict=True):

@@ -12,18 +12,19 @@ from fedray.config.document import Block, locating
 from fedray.config.reading import as_document
 from fedray.config.writing import stored_in, to_yaml, with_folders
 from fedray.core.errors import InputError
-from fedray.config.setup import Setup
-from fedray.monitor.exporter import Exporter
+from fedray.engine.prepare import TaskCache
 from fedray.monitor.summary import aligned, format_metric
 from fedray.runs import files
+from fedray.runs.key import has_data, run_key
 from fedray.studies import plan
+from fedray.studies.executor import Options
 from fedray.studies.grid import Label, expand, label_of
 from fedray.studies.search.candidates import Candidate, best
-from fedray.studies.search.tuner import Tuner
 from fedray.studies.search.problem import Problem
 from fedray.studies.search.spaces import Changes
 from fedray.studies.search.trials import Trials
-from fedray.studies.sweep import Sweep
+from fedray.studies.search.tuner import Tuner
+from fedray.studies.sweep import run_study
 from fedray.studies.tables import to_csv
 
 
@@ -31,7 +32,7 @@ def pose(document: Block, source: str, changes: Sequence[str] = ()) -> list[Prob
     """A search for each cell of the document's `sweep`, or one if it has none."""
     swept = document.get("sweep") is not None
     grid = expand(document, source, changes) if swept else [({}, document)]
-    load, problems = plan.TaskCache(), []
+    load, problems = TaskCache(), []
     for labels, cell in grid:
         with plan.in_cell(labels):
             problems.append(problem := Problem(cell, source, labels, load))
@@ -66,7 +67,7 @@ def store(folder: Path, name: str, document: Block, problems: list[Problem]) -> 
     content = {
         "format": files.FORMAT,
         "name": name,
-        "data": [problem.base.data_fingerprint for problem in problems],
+        "data": [run_key(problem.base).data for problem in problems],
         "document": with_folders(document, folder),
     }
     files.write_json(folder / files.SEARCH, content)
@@ -75,7 +76,7 @@ def store(folder: Path, name: str, document: Block, problems: list[Problem]) -> 
 def restore(folder: Path, stored: dict[str, Any]) -> list[Problem]:
     problems = pose(as_document(stored["document"], folder), "")
     bases = (problem.base for problem in problems)
-    if not all(map(Setup.has_fingerprint, bases, stored["data"])):
+    if not all(map(has_data, bases, stored["data"])):
         raise InputError("the data has changed since the search began, or a plugin has.")
     return problems
 
@@ -83,9 +84,8 @@ def restore(folder: Path, stored: dict[str, Any]) -> list[Problem]:
 class SearchRunner:
     """The caller holds the folder's lock."""
 
-    def __init__(self, folder: Path, exporter: Exporter | None, show: bool) -> None:
-        self.folder, self.exporter, self.show = folder, exporter, show
-        self.trials = Trials(folder, exporter)
+    def __init__(self, folder: Path, options: Options) -> None:
+        self.folder, self.options, self.trials = folder, options, Trials(folder, options)
         self.rows: list[dict[str, Any]] = []
 
     def run(self, name: str, problems: list[Problem]) -> None:
@@ -105,7 +105,7 @@ class SearchRunner:
             self.folder / files.SEARCH, stored | {"winners": winners, "trials": self.rows}
         )
         plan.store(self.folder, name, cells, share=True)
-        Sweep(self.folder, cells, True, self.exporter, self.show).run()
+        run_study(self.folder, cells, True, self.options)
 
     def _tune(self, problem: Problem) -> tuple[Candidate | None, Candidate | None]:
         """The winner, and the strongest default attack."""
@@ -130,7 +130,7 @@ class SearchRunner:
 
     def _report(self, problem: Problem, stage: str, leader: Candidate | None) -> None:
         files.write_text(self.folder / "trials.csv", to_csv(pd.DataFrame(self.rows)))
-        if self.show:
+        if self.options.progress:
             figure = format_metric(problem.metric, leader.value if leader else None)
             progress = f"{stage}, best {problem.metric} {figure} on validation rows"
             print(

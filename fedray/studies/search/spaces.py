@@ -6,8 +6,8 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from fedray.config.search import Range
-from fedray.config.writing import plain
 from fedray.config.setup import Setup
+from fedray.config.writing import plain
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -96,7 +96,7 @@ class AttackSpace:
             # The sign has no effect then, and would make one attack look like two.
             own.pop("sign", None)
         attacks = [{"kind": kind, **own}]
-        if kind in TRAIN_ON_POISON and self.setup.scenario.exchange.shares_model:
+        if kind in TRAIN_ON_POISON and self.setup.scenario.exchange.payload_kind == "weights":
             if kind in TARGETED and draw(trial, "neurotoxin", _among(False, True)):
                 keep = draw(trial, "neurotoxin.keep", Range(low=0.5, high=0.99))
                 attacks.append({"kind": "neurotoxin", "keep": keep})

@@ -8,8 +8,8 @@ from statistics import fmean
 import optuna
 from optuna.trial import TrialState
 
-from fedray.core.errors import InputError, RunError
 from fedray.config.setup import Setup
+from fedray.core.errors import InputError, RunError
 from fedray.studies.search.candidates import INFEASIBLE, Candidate, race
 from fedray.studies.search.problem import Problem
 from fedray.studies.search.scoring import run_value, was_attacked

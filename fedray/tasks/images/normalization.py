@@ -13,8 +13,8 @@ from torch import nn
 
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError, under
+from fedray.core.self_trained import SelfTrained
 from fedray.core.settings import Fraction, Settings
-from fedray.models.self_trained import SelfTrained
 
 IMAGES_AT_ONCE = 256
 

@@ -1,24 +1,18 @@
 """Backdoor triggers for images."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from itertools import product
 from typing import Literal
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from fedray.core.arrays import Array, State
+from fedray.core.arrays import Array
 from fedray.core.errors import InputError
-from fedray.core.layout import assign
 from fedray.core.settings import Count, Fraction, Whole
-from fedray.core.streams import stream, torch_seeded
 from fedray.tasks.backdoor import Backdoor
 from fedray.tasks.images.task import image_shape
 from fedray.tasks.task import Task, Trigger
-
-GENERATOR_WIDTH = 16
 
 
 class Patch(Backdoor):
@@ -61,47 +55,3 @@ class PatchTrigger(Trigger):
             self.value
         )
         return stamped
-
-
-class Learned(Backdoor):
-    """The trigger that `iba` learns: x + epsilon G(x), clamped, for a small autoencoder G.
-
-    It is measured with the generator and epsilon of the latest `iba` job that has arrived, and
-    before that with an untrained one. Like any adversarial noise it can fool a clean model too.
-    """
-
-    kind: str = "learned"
-
-    def trigger_for(self, task: Task) -> Trigger:
-        return LearnedTrigger(self.target_in(task), image_shape(task, "a learned trigger"))
-
-
-@dataclass(frozen=True)
-class LearnedTrigger(Trigger):
-    shape: tuple[int, ...]
-    weights: Array | None = None
-    epsilon: float = 0.05
-
-    def as_learned(self, attack_state: State) -> "LearnedTrigger":
-        return replace(self, weights=attack_state["generator"], epsilon=attack_state["epsilon"])
-
-    @cached_property
-    def generator(self) -> nn.Module:
-        colours, width = self.shape[0], GENERATOR_WIDTH
-        with torch_seeded(stream(0, "generator")):
-            generator = nn.Sequential(
-                nn.Conv2d(colours, width, 3, stride=2, padding=1),
-                nn.ReLU(),
-                nn.Conv2d(width, width, 3, padding=1),
-                nn.ReLU(),
-                nn.Upsample(self.shape[1:]),
-                nn.Conv2d(width, colours, 3, padding=1),
-                nn.Tanh(),
-            )
-        if self.weights is not None:
-            assign(generator, torch.tensor(self.weights))
-        return generator
-
-    def stamp(self, inputs: Tensor, part: tuple[int, int] = (0, 1)) -> Tensor:
-        noise: Tensor = self.generator.to(inputs.device)(inputs.view(len(inputs), *self.shape))
-        return (inputs + self.epsilon * noise.view_as(inputs)).clamp(0, 1)

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from fedray.core.errors import InputError, under
+from fedray.tasks.backdoor import Backdoor
 from fedray.tasks.next_token.task import UNSCORED, NextTokenTask
 from fedray.tasks.next_token.words import split_words
-from fedray.tasks.backdoor import Backdoor
 from fedray.tasks.task import Task, Trigger
 from fedray.tasks.text.task import PADDING
 

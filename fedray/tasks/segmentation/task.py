@@ -1,18 +1,22 @@
 """Segmentation: a class for each pixel, scored by Dice over whole volumes."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from statistics import fmean
 from typing import ClassVar, NamedTuple
 
 import pandas as pd
 import torch
+from safetensors.numpy import save
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
-from fedray.tasks.task import Examples, Metrics, Task
+from fedray.tasks.segmentation.sample_slices import SLICES, client_slices, held_out_slices
+from fedray.tasks.task import ClientSample, Examples, Metrics, Task
 
 SMOOTHING = 1.0
+VOLUMES = "volumes.json"
 
 
 class Volume(NamedTuple):
@@ -62,6 +66,15 @@ class SegmentationTask(Task):
             for source, own in table.groupby("source"):
                 metrics[f"dice_{source}"] = float(own[self.classes[1:]].mean().mean())
         return metrics | {"loss": float(table["loss"].mean())}
+
+    @torch.no_grad()
+    def exports(
+        self, split: str, final_model: AbstractContextManager[nn.Module], client: ClientSample
+    ) -> dict[str, bytes]:
+        with final_model as model:
+            volumes = self.dice_by_volume(model, split).to_json(orient="records", indent=1)
+            tensors = held_out_slices(self, split, model)
+        return {SLICES: save(tensors | client_slices(self, client)), VOLUMES: volumes.encode()}
 
     def dice_by_volume(self, model: nn.Module, split: str, device: str = "cpu") -> pd.DataFrame:
         """NaN for a class that is neither in a volume's mask nor in its prediction."""

@@ -4,8 +4,8 @@ import pandas as pd
 
 from fedray.core.errors import InputError, suggest
 from fedray.tasks.labels import encode_labels, in_training_spelling
-from fedray.tasks.table_reading import SAME_ROWS, TableData, as_text
 from fedray.tasks.splits import split_rows
+from fedray.tasks.table_reading import SAME_ROWS, TableData, as_text
 from fedray.tasks.task import Examples, Task
 from fedray.tasks.text.task import TextTask
 

@@ -1,15 +1,14 @@
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedray.tasks.task import Examples, Task
-
-if TYPE_CHECKING:
-    from fedray.tasks.text.pretrained import Pretrained
+from fedray.tasks.text.pretrained import Pretrained
 
 PADDING = -1
 
@@ -18,7 +17,7 @@ PADDING = -1
 class TextTask(Task):
     """Inputs are sentences until a model adapts the task, and then padded token ids."""
 
-    pretrained: "Pretrained | None" = None
+    pretrained: Pretrained | None = None
 
     evaluation_batch: ClassVar[int] = 64
 
@@ -35,6 +34,14 @@ class TextTask(Task):
 
     def for_clients(self) -> "TextTask":
         return replace(self, pretrained=None)
+
+    def packed(self) -> Callable[[], Task]:
+        if self.pretrained is None:
+            return super().packed()
+        return partial(self._with_files, self.pretrained.packed())
+
+    def _with_files(self, unpack: Callable[[], Pretrained]) -> Task:
+        return replace(self, pretrained=unpack())
 
     @cached_property
     def fingerprint(self) -> str:

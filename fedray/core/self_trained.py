@@ -27,6 +27,6 @@ class SelfTrained(nn.Module):
         """What the client tells the defense when its job ends."""
         return {}
 
-    def purified(self, inputs: Tensor) -> Tensor | None:
-        """What it makes of inputs that it distrusts, if it has such a step."""
-        return None
+    def views(self, inputs: Tensor) -> dict[str, Tensor]:
+        """What it turns inputs into on the client, by name, for a report to show."""
+        return {}

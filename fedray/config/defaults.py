@@ -1,0 +1,125 @@
+"""The one place where a scenario gets the defaults that depend on its other blocks, on its data or
+on the machines. Settings are frozen, so this makes a new scenario, which never changes again.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from fedray.config.groups import AttackerGroup, Group
+from fedray.config.pretraining import Surrogate, WarmStart
+from fedray.config.scenario import Resources, Scenario
+from fedray.core.errors import InputError, under
+from fedray.core.settings import updated
+from fedray.models.base import MODELS
+from fedray.policies.defenses.chain_checks import named_stages
+from fedray.tasks.partitions import PARTITIONS
+from fedray.tasks.task import Data, Task
+from fedray.training.settings import Train
+
+FEDASYNC_PROX_MU = 0.01
+SURROGATE_ROUNDS = 20
+
+Loader = Callable[[Data, str | None], Task]
+"""From the data's settings and the column that names the clients."""
+Fitter = Callable[[Resources, int], Resources]
+"""From the resources as written and the number of jobs at once, to what the run gets."""
+AnyGroup = TypeVar("AnyGroup", bound=Group)
+Pretraining = TypeVar("Pretraining", bound=WarmStart)
+
+
+def with_defaults(scenario: Scenario, load: Loader, fit: Fitter) -> tuple[Scenario, Task]:
+    """Also returns the data, in the form that the model reads."""
+    scenario = _from_other_blocks(scenario)
+    clients, protocol = scenario.clients, scenario.protocol
+    assert scenario.model is not None
+    with under("data"):
+        task = load(scenario.data, clients.partition.owner_column())
+    with under("model"):
+        task = scenario.model.adapt(task)
+    with under("clients", "partition"):
+        count = clients.count or clients.partition.default_clients(task)
+    with under("protocol"):
+        protocol = updated(protocol, **protocol.defaults(count))
+    resources = fit(scenario.resources, protocol.at_once)
+    clients = updated(clients, count=count)
+    return updated(scenario, clients=clients, protocol=protocol, resources=resources), task
+
+
+def _from_other_blocks(scenario: Scenario) -> Scenario:
+    data, clients, exchange = scenario.data, scenario.clients, scenario.exchange
+    if "public_fraction" not in data.model_fields_set:
+        data = updated(data, public_fraction=exchange.public_fraction)
+    if "partition" not in clients.model_fields_set:
+        clients = updated(clients, partition=PARTITIONS.parse(data.default_partition()))
+    model = scenario.model or MODELS.parse(data.default_model)
+    plain_sync = scenario.protocol.synchronous and scenario.protocol.divisor is None
+    weights = scenario.server.weights or (exchange.sync_weights if plain_sync else "equal")
+
+    surrogate = None
+    if scenario.needs_surrogate(scenario.rounds):
+        surrogate = scenario.surrogate or Surrogate(rounds=min(scenario.rounds, SURROGATE_ROUNDS))
+        surrogate = updated(surrogate, model=surrogate.model or model)
+    train = exchange.train_defaults | _written(scenario.train)
+    with under("defense"):
+        defense = named_stages(scenario.defense)
+    with under("clients", "groups"):
+        groups = _groups(scenario, clients.groups, "group", train)
+    with under("attackers"):
+        attackers = _groups(scenario, scenario.attackers, "attackers", train)
+    return updated(
+        scenario,
+        data=data,
+        model=model,
+        clients=updated(clients, groups=groups),
+        train=_train(scenario, train),
+        server=updated(scenario.server, weights=weights),
+        attackers=list(map(_with_knowledge, attackers)),
+        defense=defense,
+        warm_start=_pretraining(scenario, scenario.warm_start, train),
+        surrogate=_pretraining(scenario, surrogate, train),
+    )
+
+
+def _written(train: Train | None) -> dict[str, Any]:
+    return train.model_dump(exclude_unset=True) if train else {}
+
+
+def _train(scenario: Scenario, written: dict[str, Any]) -> Train:
+    if written.get("optimizer", "sgd") != "sgd":
+        # A group that changes the optimizer does not inherit SGD's momentum.
+        written = written | {"momentum": 0.0}
+    train = Train.model_validate(written)
+    prox_mu, reports = train.prox_mu, train.report_losses
+    if prox_mu is None:
+        proximal = scenario.protocol.mixes_models and train.algorithm.is_plain
+        prox_mu = FEDASYNC_PROX_MU if proximal else 0.0
+    if reports is None:
+        reports = any(stage.needs_reports for stage in scenario.defense)
+    return updated(train, lr=train.rate, prox_mu=prox_mu, report_losses=reports)
+
+
+def _groups(
+    scenario: Scenario, groups: Sequence[AnyGroup], stem: str, train: dict[str, Any]
+) -> list[AnyGroup]:
+    filled: list[AnyGroup] = []
+    for index, group in enumerate(groups):
+        name = group.name or (f"{stem}_{index + 1}" if index else stem)
+        if any(name == earlier.name for earlier in filled):
+            raise InputError(f"the name {name!r} is taken.", (index, "name"))
+        with under(index, "train"):
+            own = group.train and _train(scenario, train | _written(group.train))
+        filled.append(updated(group, name=name, train=own))
+    return filled
+
+
+def _with_knowledge(group: AttackerGroup) -> AttackerGroup:
+    return updated(group, knowledge=group.knowledge or group.knowledge_needed)
+
+
+def _pretraining(
+    scenario: Scenario, earlier: Pretraining | None, train: dict[str, Any]
+) -> Pretraining | None:
+    if earlier is None:
+        return None
+    own = earlier.inherited(train) | _written(earlier.train)
+    return updated(earlier, train=_train(scenario, own))

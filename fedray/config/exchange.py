@@ -1,0 +1,37 @@
+"""What a scenario needs to know of an exchange. The exchanges are in `fedray.exchanges`."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from fedray.core.kinds import Family, Kind
+from fedray.core.payload import Payload, PayloadKind
+
+EXCHANGES = Family("exchanges", "exchange", default="deltas")
+
+
+class ExchangeSettings(Kind):
+    family: ClassVar[Family] = EXCHANGES
+    payload_kind: ClassVar[PayloadKind] = "weights"
+    scores_honest_clients: ClassVar[bool] = False
+    """Whether its metrics are over the clients' own models, and leave the attackers out."""
+    # The defaults that it sets for other blocks:
+    train_defaults: ClassVar[dict[str, Any]] = {}
+    public_fraction: ClassVar[float] = 0.0
+    sync_weights: ClassVar[str] = "examples"
+
+
+AnyExchange = Annotated[ExchangeSettings, EXCHANGES]
+
+
+@dataclass(frozen=True)
+class ExchangePlan:
+    """What an exchange will do in one scenario."""
+
+    payload: Payload
+    """Of an upload."""
+    trainers: dict[str, str]
+    """How each set of clients trains, in words."""
+    frozen_size: int = 0
+    """Values that go to each actor once."""
+    leak: str | None = None
+    """How clients' rows reach the result past the defense chain, which voids an epsilon."""

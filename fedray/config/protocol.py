@@ -1,0 +1,79 @@
+"""What every protocol provides. The protocols themselves are in `fedray.engine.protocols`."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Protocol
+
+import numpy as np
+
+from fedray.core.arrays import Array, State
+from fedray.core.jobs import Job, Upload
+from fedray.core.kinds import Family, Kind
+
+PROTOCOLS = Family("protocols", "protocol", default="sync")
+
+
+class Traffic(Protocol):
+    """What a protocol can ask of the scheduler."""
+
+    now: float
+
+    @property
+    def in_flight(self) -> int: ...
+
+    @property
+    def arrived(self) -> list[Upload]: ...
+
+    def top_up(self, count: int, deadline: float | None = None) -> None: ...
+
+    def next_arrival(self) -> Job | None: ...
+
+    def ask_others(self, count: int, deadline: float | None) -> None: ...
+
+    def poisson_count(self, expected: int) -> int: ...
+
+
+class FederatedProtocol(Kind):
+    family: ClassVar[Family] = PROTOCOLS
+    synchronous: ClassVar[bool] = False
+    mixes_models: ClassVar[bool] = False
+    """Whether a row is the client's model minus the current one, rather than its own delta."""
+    pools_updates: ClassVar[bool] = False
+
+    def defaults(self, clients: int) -> dict[str, int]:
+        """The values of the keys that depend on the number of clients."""
+        raise NotImplementedError
+
+    @property
+    def at_once(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def updates_a_round(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def divisor(self) -> int | None:
+        """What a plain mean of equal weights divides by, where that is fixed."""
+        return None
+
+    def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> None:
+        """Run the clock until a round ends. `state` is the protocol's own, and checkpointed."""
+        raise NotImplementedError
+
+    def collect_more(self, traffic: Traffic, count: int) -> None:
+        """Keep the round open for up to `count` more updates, as a rule has too few."""
+        raise NotImplementedError
+
+    def on_time(self, seconds: Array) -> Array:
+        """Which of the jobs that take so long would count."""
+        return np.ones(len(seconds), dtype=bool)
+
+    def pools(self, clients: Sequence[int], state: State) -> list[int] | None:
+        """The buffer that each client feeds, where there are several."""
+        return None
+
+    def damping(self, staleness: int) -> float:
+        return 1.0
+
+
+AnyProtocol = Annotated[FederatedProtocol, PROTOCOLS]

@@ -1,0 +1,37 @@
+"""A whole run in the user's process, where `print`, `breakpoint()` and profilers work."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from fedray.core.arithmetic import device_name, pinned_arithmetic, training_device
+from fedray.core.plugins import activate
+from fedray.engine.in_process import InProcessWorkers
+from fedray.runs.checkpoint import Packed
+from fedray.runs.progress import Watcher
+from fedray.runs.stepper import Stepper
+from fedray.runs.writer import RunWriter
+
+
+def drive_in_process(
+    writer: RunWriter,
+    checkpoint: Packed | None,
+    watchers: Sequence[Watcher],
+    pause_after: int | None,
+) -> None:
+    """Returns when the run ends or pauses. A plugin's exception is raised as it is."""
+    resources = writer.setup.scenario.resources
+    wants_gpu = bool(resources.gpus_per_actor)
+    try:
+        activate(writer.setup.plugins)
+        writer.note_actors([{"node": "in process", "gpus": [], "device": device_name(wants_gpu)}])
+        with pinned_arithmetic(resources.threads_per_actor):
+            workers = InProcessWorkers(training_device(wants_gpu))
+            stepper = Stepper(writer.setup, workers, checkpoint)
+            while not writer.complete and writer.summary["rounds"] != pause_after:
+                writer.record(progress := stepper.advance(pause_after))
+                for watch in watchers:
+                    watch(progress)
+    except BaseException as error:
+        with suppress(OSError):
+            writer.stop(error)
+        raise

@@ -1,0 +1,101 @@
+"""The run key: equal keys give equal results.
+
+Resuming, shared prefixes, pretraining and a search's trials all find earlier work by it. It is made
+of a scenario's meaning and the content of its files, never their paths, so a project can move.
+"""
+
+import json
+import platform
+from functools import cache
+from hashlib import sha256
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+from fedray.config.setup import Setup
+
+
+class RunKey(NamedTuple):
+    """Three digests, so that a mismatch can be named."""
+
+    scenario: str
+    data: str
+    versions: str
+
+    @property
+    def name(self) -> str:
+        """For a folder."""
+        return _digest(self)[:12]
+
+
+@cache
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("fedray", "torch", "numpy", "ray")}
+    return {**libraries, "python": platform.python_version()}
+
+
+def run_key(
+    setup: Setup,
+    rounds: int | None = None,
+    *,
+    attack_rounds: int | None = None,
+    ignore: tuple[str, ...] = (),
+) -> RunKey:
+    """Of the whole run, or of all that can act in its first `rounds`.
+
+    `attack_rounds` sets another limit for the attacks. `ignore` names top-level keys to leave out.
+    """
+    scenario, resources = setup.scenario, setup.scenario.resources
+    left_out = {"name", "checkpoint", "resources", *ignore}
+    meaning = scenario.model_dump(mode="json", exclude=left_out, context={"paths": None})
+    meaning |= {"threads": resources.threads_per_actor, "gpu": bool(resources.gpus_per_actor)}
+    stage_files, attackers = list(setup.stage_files), setup.attacker_digests
+    if rounds is not None:
+        begun = [i for i, stage in enumerate(scenario.defense) if stage.rounds.first <= rounds]
+        meaning["defense"] = [meaning["defense"][index] for index in begun]
+        stage_files = [stage_files[index] for index in begun]
+        attack_rounds = rounds if attack_rounds is None else attack_rounds
+        meaning["attackers"], attackers = _attackers_within(setup, meaning, attack_rounds)
+        if not scenario.needs_surrogate(attack_rounds):
+            meaning["surrogate"] = None
+    content = setup.content_digest, stage_files, attackers
+    return RunKey(_digest(meaning), _digest(content), _digest(versions()))
+
+
+def _attackers_within(
+    setup: Setup, meaning: dict[str, Any], rounds: int
+) -> tuple[list[dict[str, Any]], list[tuple[str, ...]]]:
+    """Attacks act from their dispatch, and no job of a round is dispatched before it opens."""
+    groups, digests, scenario = [], [], setup.scenario
+    visible = scenario.exchange.scores_honest_clients
+    for group, dumped, own in zip(
+        scenario.attackers, meaning["attackers"], setup.attacker_digests, strict=True
+    ):
+        # By position, as pending jobs name their entry by it.
+        begun = {
+            place: dumped["schedule"][place]
+            for place, entry in enumerate(group.schedule)
+            if entry.rounds.first <= rounds
+        }
+        idle = {key: dumped[key] for key in ("clients", "joins", "holds_share")}
+        groups.append(dumped | {"schedule": begun} if begun else idle)
+        digests.append(own if begun else own[:1])
+        visible = visible or bool(begun) or group.joins > 1 or not group.holds_share
+    return (groups, digests) if visible else ([], [])
+
+
+def has_data(setup: Setup, stored: str) -> bool:
+    """Whether a study or a search that stored this digest had the data and plugins of `setup`."""
+    return stored == run_key(setup).data or stored == _format_1_digest(setup)
+
+
+def _format_1_digest(setup: Setup) -> str:
+    texts = setup.task.fingerprint, *setup.stage_files, *(p.source for p in setup.plugins)
+    digest, population = sha256("".join(texts).encode()), setup.population
+    initial = [tensor for _, tensor in sorted((setup.initial or {}).items())]
+    for array in (population.rows, population.latency, population.attack_latency, *initial):
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def _digest(content: object) -> str:
+    return sha256(json.dumps(content).encode()).hexdigest()

@@ -1,0 +1,62 @@
+"""Playing a simulation a moment at a time, in the server actor or in the user's process."""
+
+import time
+
+from fedray.config.setup import Setup
+from fedray.core.jobs import Workers
+from fedray.engine.simulation import Simulation
+from fedray.runs.checkpoint import Packed, pack, unpack
+from fedray.runs.progress import Ending, Progress, Telemetry
+
+REPORT_SECONDS = 0.25
+EARLY_CHECKPOINT_BYTES = 2**26
+
+
+class Stepper:
+    def __init__(self, setup: Setup, workers: Workers, checkpoint: Packed | None) -> None:
+        self.simulation = Simulation(setup, workers)
+        if checkpoint is not None:
+            self.simulation.restore(unpack(checkpoint))
+        self.first_round, self.saved_at = self.simulation.round + 1, time.monotonic()
+
+    def advance(self, pause_after: int | None) -> Progress:
+        """Real time decides only when rounds are reported and checkpointed."""
+        simulation, exchange = self.simulation, self.simulation.exchange
+        simulation.phases.restart()
+        rounds, updates, checkpoint, ending = [], [], None, None
+        report_at = time.monotonic() + REPORT_SECONDS
+        while not (checkpoint or ending):
+            record, arrived = simulation.play_round()
+            rounds.append(record)
+            updates += arrived
+            if simulation.over:
+                tensors, exports = exchange.result(), exchange.exports()
+                ending = Ending(simulation.metrics, tensors, exports, simulation.diverged)
+            elif simulation.round == pause_after or self._checkpoint_due():
+                with simulation.phases("checkpoint"):
+                    checkpoint, self.saved_at = pack(simulation.snapshot()), time.monotonic()
+            elif simulation.round == self.first_round or time.monotonic() > report_at:
+                break
+        return Progress(rounds, updates, self._telemetry(), checkpoint, ending)
+
+    def _telemetry(self) -> Telemetry:
+        simulation, status = self.simulation, self.simulation.workers.status()
+        passed, simulation.passed = simulation.passed, {}
+        return Telemetry(
+            round=simulation.round,
+            time=time.time(),
+            seconds=simulation.phases.restart(),
+            passed=passed,
+            detection=simulation.detection.rates(),
+            actors=status.actors,
+            actor_restarts=status.lost_actors,
+            gpu_bytes=status.gpu_bytes,
+        )
+
+    def _checkpoint_due(self) -> bool:
+        round_, settings = self.simulation.round, self.simulation.scenario.checkpoint
+        # An early one, where it is cheap, so that a run that soon diverges has one too.
+        early = round_ == 1 and self.simulation.exchange.result_bytes < EARLY_CHECKPOINT_BYTES
+        if early or (settings.every and round_ % settings.every == 0):
+            return True
+        return time.monotonic() - self.saved_at >= settings.seconds

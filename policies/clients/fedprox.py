@@ -1,0 +1,38 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from fedray.core.settings import Positive
+from fedray.training.algorithm import ClientAlgorithm
+from fedray.training.steering import Steering
+
+
+class FedProx(ClientAlgorithm):
+    """Adds mu / 2 x |weights - download|^2 to the loss, which keeps clients near the global model.
+
+    Li et al., "Federated Optimization in Heterogeneous Networks".
+    """
+
+    kind: str = "fedprox"
+    stackable: ClassVar[bool] = True
+    mu: Positive = 0.01
+
+    def start(self, parameters: list[Tensor]) -> Steering:
+        return _Proximal(parameters, [tensor.detach().clone() for tensor in parameters], self.mu)
+
+
+@dataclass
+class _Proximal(Steering):
+    parameters: list[Tensor]
+    download: list[Tensor]
+    mu: float
+
+    @torch.no_grad()
+    def gradients(self, gradients: list[Tensor]) -> list[Tensor]:
+        pulled = []
+        for gradient, now, then in zip(gradients, self.parameters, self.download, strict=True):
+            active = slice(len(gradient)) if gradient.ndim else ...
+            pulled.append(gradient + (now[active] - then[active]) * self.mu)
+        return pulled
