@@ -48,6 +48,7 @@ def test_months_mixed_forms_gaps_and_two_digit_years():
         X > 1, "?", np.where(Y == "no", DAYS.strftime("%F"), DAYS.strftime("%m/%d/%Y"))
     )
     assert same(mixed, np.where(X > 1, "", DAYS.strftime("%F")))
+    assert same(["13/01/1500", "31/12/9999"] * 150, ["1500-01-13", "9999-12-31"] * 150)
     births = pd.Timestamp("1940-01-01") + pd.to_timedelta(np.arange(300) * 77, "D")
     assert same(births.strftime("%d/%m/%y"), births.strftime("%F"))
 
@@ -64,7 +65,13 @@ def test_ambiguous_and_broken_dates_name_the_fix():
 
 
 @pytest.mark.parametrize(
-    "values", [["1.2.3", "1.2.10", "2.0.1"], ["10.0.0.1", "10.0.0.2"], ["[0-10)", "[10-20)"]]
+    "values",
+    [
+        ["1.2.3", "1.2.10", "2.0.1"],
+        ["10.0.0.1", "10.0.0.2"],
+        ["[0-10)", "[10-20)"],
+        ["2019-20", "2020-21"],
+    ],
 )
 def test_codes_stay_categories(values):
     [column] = task_of({"a": np.resize(values, 300), "y": Y}).description["columns"]

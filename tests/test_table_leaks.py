@@ -202,6 +202,15 @@ def test_init_refuses_held_out_rows_that_were_trained_on(kind):
         assert launch.set_up_source(document, [f"data.{change}"]).initial
 
 
+def test_init_knows_its_file_under_other_settings():
+    document = scenario(write(NOISE)) | {"rounds": 1}
+    document |= stored(document, released=True)
+    write(NOISE.assign(x0=NOISE["x0"] + 1))
+    assert launch.set_up_source(document).initial
+    with pytest.raises(InputError, match="init: that run trained on rows"):
+        launch.set_up_source(document, ["data.split_seed=1"])
+
+
 def test_init_knows_its_rows_in_another_file_and_allows_other_rows():
     first = scenario(write(NOISE[:300])) | {"rounds": 1}
     init = stored(first)

@@ -81,8 +81,9 @@ def _checked(
 
 
 def _check_classes_overlap(task: Task) -> None:
+    """Several test classes, all unknown, are the training classes under other names."""
     train, test = (np.unique(task.splits[split].labels) for split in ("train", "test"))
-    if not np.isin(test, train).any():
+    if len(test) > 1 and not np.isin(test, train).any():
         trained, tested = (", ".join(task.classes[c] for c in own[:5]) for own in (train, test))
         raise InputError(
             f"no test row is of a class that has training rows: those have {trained}, and the test "

@@ -74,12 +74,16 @@ def training_sample(task: Task) -> list[str]:
     return _digests(task, "train", np.linspace(0, count - 1, min(SAMPLE, count), dtype=int))
 
 
+def _stored_path(run: Run, path: str | None) -> Path | None:
+    return (run.path / path).resolve() if path else None
+
+
 def _with_its_own_inits(run: Run) -> list[Run]:
     runs = [run]
-    while (folder := runs[-1].scenario.get("init")) and (Path(folder) / files.DATA).exists():
-        if any(Path(folder).samefile(known.path) for known in runs):
+    while folder := _stored_path(runs[-1], runs[-1].scenario.get("init")):
+        if not (folder / files.DATA).exists() or any(folder.samefile(one.path) for one in runs):
             break
-        runs.append(Run(Path(folder)))
+        runs.append(Run(folder))
     return runs
 
 
@@ -114,7 +118,13 @@ def _sample_leaks(run: Run, setup: Setup) -> bool:
 def _same_source(run: Run, setup: Setup) -> bool:
     own, theirs = setup.scenario.data.model_dump(mode="json"), run.scenario["data"]
     keys = SOURCE_KEYS if own.get("path") or own.get("hub") else own.keys() - SPLIT_KEYS
-    return all(own.get(key) == theirs[key] for key in keys if key in theirs)
+    return all(
+        _stored_path(run, own.get(key)) == _stored_path(run, theirs[key])
+        if key.endswith("path")
+        else own.get(key) == theirs[key]
+        for key in keys
+        if key in theirs
+    )
 
 
 def _counted(task: Task, *splits: str) -> Counter[str]:

@@ -35,6 +35,7 @@ def task_from_arrays(
     Models get images with their channels first and values between 0 and 1.
     """
     values, names = np.asarray(inputs), np.asarray(labels)
+    values = values[:, None] if values.ndim == 1 else values
     if names.ndim not in (1, 2) or names.size != len(names):
         raise InputError(f"labels should have the shape (N,) or (N, 1), not {names.shape}.")
     if values.ndim < 2 or len(values) != len(names):

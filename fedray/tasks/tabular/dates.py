@@ -10,7 +10,7 @@ from fedray.tasks.tabular.encoding import MAX_CATEGORIES
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
-EPOCH = pd.Timestamp(0, tz="UTC")
+EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d\S*)?"
 MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 TIME = r"\d\d?:\d\d.*"
@@ -71,7 +71,8 @@ def _in_any_order(
         return complete[preferred] if preferred in complete else _only(complete, cells)
     # Four digits in the form of a date are a year; shorter codes such as 1.2.40 may be anything.
     readable = pd.DataFrame(readings).notna().any(axis=1)
-    if not mostly(readable | text.str.fullmatch(r"(?:\d+\D){2}\d{4}|\d{4}(?:\D\d+){2}")):
+    with_year = cells.str.fullmatch(r"(?:\d\d?\D){2}\d{4}|\d{4}(?:\D\d\d?){2}").to_numpy(bool)
+    if not mostly(readable | with_year):
         return None
     odd = cells[min((own.isna().to_numpy() for own in readings.values()), key=np.count_nonzero)]
     raise InputError(
@@ -84,7 +85,7 @@ def _times(text: pd.Series) -> pd.Series:
     codes, distinct = pd.factorize(text)
     stamps = "1970-01-01 " + distinct.str.upper()
     moments = pd.to_datetime(stamps.str.strip(), format="mixed", errors="coerce", utc=True)
-    return pd.Series((moments - EPOCH)[codes])
+    return pd.Series((moments - EPOCH).as_unit("us")[codes])
 
 
 def _parse(fields: pd.DataFrame, order: str) -> pd.Series:

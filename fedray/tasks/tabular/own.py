@@ -138,7 +138,7 @@ class Table(TableData, Tabular):
         try:
             readings = read_numbers(labels, labels, ".,")
         except InputError:
-            return True  # Mostly numbers.
+            return False  # Words among the numbers make them classes.
         if readings is None:
             return False
         counts = next(iter(readings.by_mark.values())).value_counts().sort_index()
@@ -189,6 +189,7 @@ class Table(TableData, Tabular):
         return numbers if numbers.nunique(dropna=False) == text.nunique() else text
 
     def _numbers(self, cells: pd.Series) -> Readings | None:
+        cells = cells.dt.total_seconds() if cells.dtype.kind == "m" else cells
         # Real numbers need no text, and making it is slow.
         text = cells if cells.dtype.kind in "iuf" else self._text(cells)
         return read_numbers(cells, text, self.decimal or ".,")
