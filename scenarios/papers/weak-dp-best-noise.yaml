@@ -8,7 +8,7 @@ search:
   clean_metric: accuracy_mean
   max_loss: 0.01
   trials: 12
-  finalists: 0
+  finalists: 0  # A race would nearly double the runs.
   last_evaluations: 1
   fresh_seeds: [6, 7, 8]
   space:
