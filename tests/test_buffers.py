@@ -97,6 +97,16 @@ def test_a_lone_accepted_client_moves_the_buffers_only_as_far_as_its_peers():
     assert [moved(1.0, 0), moved(1.0, 4), moved(50.0, 4), moved(950.0, 4)] == [2, 10, 50, 900]
 
 
+def test_one_round_that_is_half_attackers_does_not_move_the_buffers_far():
+    current, earlier = torch.tensor([1.0]), {}
+    for first in (0, 10, 20):
+        values = [1 + client / 100 for client in range(10)]
+        values[5:] = [1e4] * 5 if first == 20 else values[5:]
+        sent = {first + place: torch.tensor([value]) for place, value in enumerate(values)}
+        current, earlier = robust_buffers(current, sent, sent, earlier, 100)
+    assert 1 < current < 1.2
+
+
 class NegativeVariance(Attack):
     kind: str = "test_negative_variance"
 

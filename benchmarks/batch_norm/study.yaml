@@ -11,7 +11,7 @@ attackers: [{clients: {fraction: 0.1}, schedule: [{attack: bright}]}]
 defense: [median]
 evaluate: {every: 20}
 sweep:
-  seed: [0, 1, 2]
+  seed: [3, 4, 5]
   variants.case:
     no attack: {attackers: []}
     attacked: {}

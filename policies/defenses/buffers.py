@@ -9,8 +9,10 @@ from torch import Tensor
 
 from fedray.core import geometry
 
-WINDOW = 10
-"""Fewer different clients in a round are filled up with those of earlier rounds."""
+WINDOW = 30
+"""Fewer different clients in a round are filled up with those of earlier rounds. Among ten, even a
+small share of attackers is sooner or later half of a round, and clients inherit a bad variance for
+dozens of rounds."""
 FEWEST_PEERS = 3
 DEVIATIONS = 3
 
@@ -29,6 +31,7 @@ def robust_buffers(
     that the chain `compared`: their median, give or take three median absolute deviations. Those
     others can thus hold a change back, but never cause one.
     """
+    compared = {client: row.clone() for client, row in compared.items()}
     older = [item for item in earlier.items() if item[0] not in compared]
     peers = dict([*older, *compared.items()][-max(WINDOW, len(compared)) :])
     padding = [current] * (min(FEWEST_PEERS, clients) - len(peers))
@@ -37,4 +40,4 @@ def robust_buffers(
     spread = DEVIATIONS * geometry.median((rows - center).abs())
     low, high = torch.minimum(current, center - spread), torch.maximum(current, center + spread)
     combined = geometry.median(torch.stack(list(accepted.values()))).clamp(low, high)
-    return combined, {client: row.clone() for client, row in list(peers.items())[-WINDOW:]}
+    return combined, dict(list(peers.items())[-WINDOW:])
