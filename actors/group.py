@@ -19,16 +19,16 @@ NOTICE_SECONDS = 30
 
 
 class ActorShape(NamedTuple):
-    """Of one client actor."""
+    """The resources of one client actor."""
 
     threads: int
     gpu_share: float
-    """Of a GPU's memory, which it is held to."""
+    """The share of a GPU's memory that it may use."""
     gpu_reserved: float
 
     @classmethod
     def of(cls, resources: Resources, sharing: int) -> "ActorShape":
-        """Ray packs fractions onto as few GPUs as it can, so larger ones are what spreads them."""
+        """Ray packs fractions onto as few GPUs as it can, so reserving more spreads actors out."""
         threads, share = resources.threads_per_actor, resources.gpus_per_actor or 0.0
         spread = (
             share and resources.spread and connection.available().widest_share(sharing, threads)

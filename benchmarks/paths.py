@@ -3,13 +3,15 @@
 import tempfile
 import time
 from functools import partial
+from unittest.mock import patch
 
 from sides import in_turns, print_table
 from workloads import WORKLOADS
 
 from fedray import launch
 from fedray.core.arithmetic import pin_arithmetic
-from fedray.core.jobs import Order
+from fedray.core.jobs import Job
+from fedray.training import wide_layers
 
 MODELS = {
     "MLP, 10 thousand weights": ("small", "{hidden: [128]}", 50),
@@ -24,8 +26,8 @@ MODELS = {
 def timer(scenario, model, jobs, path):
     setup = launch.set_up_source(scenario, [f"model={model}", f"train.path={path}"])
     server = setup.scenario.exchange.server(setup)
-    orders = [Order(client, 0, 0, None, None) for client in range(jobs)]
-    work = partial(server.clients()("cpu").work, orders, {0: server.version})
+    dispatched = [Job(0, client, client, 0, 1) for client in range(jobs)]
+    work = partial(server.clients()("cpu").work, dispatched, {0: server.version})
     work()
 
     def measure():
@@ -42,9 +44,20 @@ def compare(name):
     with tempfile.TemporaryDirectory() as folder:
         scenario = WORKLOADS[workload].write(folder)
         sides = {path: timer(scenario, model, jobs, path) for path in ("stacked", "one_by_one")}
-        chosen = launch.set_up_source(scenario, [f"model={model}"]).outline.paths["clients"]
+        chosen = launch.set_up_source(scenario, [f"model={model}"]).plan.trainers["clients"]
     times = [f"{figures['ms']:.2f}" for figures in in_turns(sides, repeats=3).values()]
     return [name, *times, "stacked" if "stacked cohorts" in chosen else "one by one"]
+
+
+def wide_layers_pay():
+    """`wide_layers` makes a private call of torch's, and may stay only while it gains a fifth."""
+    with tempfile.TemporaryDirectory() as folder:
+        wide = partial(timer, WORKLOADS["wide"].write(folder), "{hidden: [2048, 2048]}", 5, "auto")
+        with patch.object(wide_layers, "FEWEST_WEIGHTS", float("inf")):
+            sides = {"plain": wide()}
+        sides["oneDNN"] = wide()
+    plain, fast = (figures["ms"] for figures in in_turns(sides, repeats=5).values())
+    return ["`wide`", f"{plain:.1f}", f"{fast:.1f}", f"{plain / fast:.2f}"]
 
 
 if __name__ == "__main__":
@@ -52,3 +65,5 @@ if __name__ == "__main__":
     print_table(
         ["Milliseconds a job", "Stacked", "One by one", "`auto` picks"], map(compare, MODELS)
     )
+    print()
+    print_table(["Milliseconds a job", "torch's own", "oneDNN", "Ratio"], [wide_layers_pay()])

@@ -27,7 +27,7 @@ QUIET = {
 # Despite its name it holds on Linux too: the node's address is 127.0.0.1, found without asking
 # the network.
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-# Each call costs less without Ray's own bookkeeping, and a small cohort's uploads come back
+# Each call costs less without Ray's own bookkeeping, and a few small uploads come back
 # faster inside the reply than through the store.
 TUNING = {
     "RAY_enable_metrics_collection": "0",

@@ -1,6 +1,6 @@
 """Run as a script beside a private Ray: `watchdog.py SCRATCH PID...`.
 
-Its input stirs when the driver ends, however that happens. It then ends those processes and
+Its stdin closes when the driver exits, for whatever reason. It then kills those processes and
 their children, of which two would outlive a `kill -9` by a minute, and removes Ray's folder.
 """
 
@@ -11,7 +11,7 @@ from select import select
 
 import psutil
 
-LOOK_SECONDS = 3
+POLL_SECONDS = 3
 
 
 def main(scratch: str, *pids: str) -> None:
@@ -24,7 +24,7 @@ def main(scratch: str, *pids: str) -> None:
         for root in roots:
             with suppress(psutil.Error):
                 known.update(root.children())
-        ended = bool(select([sys.stdin], [], [], LOOK_SECONDS)[0])
+        ended = bool(select([sys.stdin], [], [], POLL_SECONDS)[0])
         known = {process for process in known if process.is_running()}
     for process in known:
         with suppress(psutil.Error):

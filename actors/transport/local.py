@@ -59,8 +59,8 @@ class Pipe:
         return None
 
     def send(self, message: object) -> None:
-        with suppress(BrokenPipeError):  # The next `receive` tells.
-            # Connection.send would hand tensors over in torch's shared memory, behind a key.
+        with suppress(BrokenPipeError):  # The next `receive` reports it.
+            # Connection.send would use torch's shared memory, which needs a common auth key.
             self.writing.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
     def receive(self) -> Any:

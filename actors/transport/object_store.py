@@ -1,4 +1,4 @@
-"""An object in the store that only makes sense once its plugins are loaded."""
+"""A reference to an object in Ray's store that can be unpickled once its plugins are loaded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from fedray.core.plugins import Plugin, activate
 
 @dataclass(frozen=True)
 class PluginRef:
-    """Ray does not fetch a reference inside an argument, so a parcel is cheap to pass again."""
+    """Ray does not fetch a reference inside an argument, so this is cheap to pass again."""
 
     reference: Any
     plugins: tuple[Plugin, ...]

@@ -1,4 +1,4 @@
-"""The attackers' schedules as they unfold: which entry applies to a job, and who is forced in."""
+"""The state of the attackers' schedules: which entry applies to a job, and who is forced in."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,38 +10,34 @@ from fedray.core.streams import stream
 
 class AttackScheduler:
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.attacker_groups = setup, setup.scenario.attackers
+        self.setup, self.groups = setup, setup.scenario.attackers
         self.started: set[tuple[int, int]] = set()
         self.stopped: set[tuple[int, int]] = set()
         self.rejected_in: dict[int, int] = {}
         """By group, the last round in which one of its attacked updates was rejected."""
 
     def open_round(self, round_: int, metrics: Mapping[str, float]) -> None:
-        for index, group in enumerate(self.attacker_groups):
+        for index, group in enumerate(self.groups):
             for place, entry in enumerate(group.schedule):
                 if round_ not in entry.rounds:
                     continue
                 if entry.start_when is None or entry.start_when.holds(metrics):
                     self.started.add((index, place))
-                if (
-                    (index, place) in self.started
-                    and entry.stop_when
-                    and entry.stop_when.holds(metrics)
-                ):
+                stops = entry.stop_when is not None and entry.stop_when.holds(metrics)
+                if stops and (index, place) in self.started:
                     self.stopped.add((index, place))
 
     def close_round(self, updates: Sequence[UpdateRecord]) -> None:
         for update in updates:
             if update.attack is not None and update.rejected_by is not None:
-                self.rejected_in[int(self.setup.population.attacker_group[update.client])] = (
-                    update.round
-                )
+                group = int(self.setup.population.attacker_group[update.client])
+                self.rejected_in[group] = update.round
 
     def entry_for(
         self, index: int, client: int, number: int, round_: int, now: float
     ) -> int | None:
         for place in self._matching(index, round_, now):
-            chance = self.attacker_groups[index].schedule[place].probability
+            chance = self.groups[index].schedule[place].probability
             seed = self.setup.scenario.seed
             if chance == 1 or stream(seed, "chance", client, number, place).random() < chance:
                 return place
@@ -50,7 +46,7 @@ class AttackScheduler:
     def quotas(self, round_: int, now: float) -> dict[int, int]:
         """By group, how many are forced into this round."""
         quotas = {}
-        for index, group in enumerate(self.attacker_groups):
+        for index, group in enumerate(self.groups):
             for place in self._matching(index, round_, now)[:1]:
                 if (count := group.schedule[place].per_round) and round_ >= group.joins:
                     quotas[index] = count
@@ -60,7 +56,7 @@ class AttackScheduler:
         quiet_for = round_ - self.rejected_in.get(index, -(2**62))
         return [
             place
-            for place, entry in enumerate(self.attacker_groups[index].schedule)
+            for place, entry in enumerate(self.groups[index].schedule)
             if entry.covers(round_, now)
             and (index, place) in self.started
             and (index, place) not in self.stopped

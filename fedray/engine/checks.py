@@ -9,7 +9,7 @@ from fedray.policies.attacks.base import InformedAttack
 from fedray.policies.attacks.schedule import Entry
 from fedray.policies.defenses.chain_checks import check_chain
 
-LUCKY_DEVIATIONS = 2
+JITTER_DEVIATIONS = 2
 
 
 def _present_at_first(setup: Setup) -> int:
@@ -21,17 +21,10 @@ def check_defense(setup: Setup) -> tuple[str, ...]:
     """Returns the digests of the files that its stages read."""
     scenario, protocol, digests = setup.scenario, setup.scenario.protocol, []
     assert scenario.model is not None
-    groups = (*scenario.clients.groups, *scenario.attackers)
-    trains = [scenario.train, *(group.train for group in groups if group.train)]
+    trains, payload = scenario.trains().values(), scenario.exchange.payload_kind
     with under("defense"):
-        pooled = protocol.pools_updates
-        check_chain(
-            scenario.defense,
-            protocol.updates_a_round,
-            protocol.kind,
-            scenario.exchange.payload_kind,
-            pooled,
-        )
+        count, pooled = protocol.updates_a_round, protocol.pools_updates
+        check_chain(scenario.defense, count, protocol.kind, payload, pooled)
         for index, stage in enumerate(scenario.defense):
             if stage.needs_trusted and not len(setup.task.splits["trusted"]):
                 message = "trains on the server's own rows. Set data.trusted_fraction."
@@ -54,8 +47,8 @@ def _check_deadline(setup: Setup) -> None:
     groups = scenario.clients.groups
     latencies = [scenario.clients.latency, *(group.latency for group in groups if group.latency)]
     # A job's latency is the client's usual one times a lognormal factor.
-    lucky = population.latency * exp(-LUCKY_DEVIATIONS * max(one.jitter for one in latencies))
-    able = int(scenario.protocol.on_time(lucky).sum())
+    fastest = population.latency * exp(-JITTER_DEVIATIONS * max(one.jitter for one in latencies))
+    able = int(scenario.protocol.on_time(fastest).sum())
     neediest = max(scenario.defense, key=lambda stage: stage.fewest_updates(), default=None)
     if able < (fewest := neediest.fewest_updates() if neediest else 1):
         who = neediest.label if neediest else "a round"

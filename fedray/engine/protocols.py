@@ -13,7 +13,8 @@ from fedray.core.errors import InputError
 from fedray.core.jobs import Job
 from fedray.core.settings import Count, NonNegative, Positive, Whole
 
-PATIENCE = 100
+MOST_ARRIVALS = 100
+"""For each slot, when an asynchronous round waits for different clients or buffers."""
 LONGEST_ROUND = 10
 """In arrivals for each slot, when an asynchronous round waits for replacements."""
 
@@ -98,7 +99,7 @@ class Asynchronous(FederatedProtocol):
 
     def arrivals(self, traffic: Traffic) -> Iterator[Job]:
         """There is a limit, so that a client who answers at once can't keep a round open."""
-        for _ in range(PATIENCE * max(self.at_once, self.updates_a_round)):
+        for _ in range(MOST_ARRIVALS * max(self.at_once, self.updates_a_round)):
             job = None
             while job is None:
                 traffic.top_up(self.at_once)
@@ -171,14 +172,14 @@ class Basgd(Asynchronous):
         return self.buffers or 0
 
     def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> None:
-        fed, since, buffers = set(), traffic.now, self.updates_a_round
+        filled, since, buffers = set(), traffic.now, self.updates_a_round
         for job in self.arrivals(traffic):
-            fed.update(self.pools([job.client], state))
-            if len(fed) < buffers and self.timeout and traffic.now - since > self.timeout:
+            filled.update(self.pools([job.client], state))
+            if len(filled) < buffers and self.timeout and traffic.now - since > self.timeout:
                 active, since = sorted({one.job.client for one in traffic.arrived}), traffic.now
                 state.update({client: place % buffers for place, client in enumerate(active)})
-                fed = set(self.pools(active, state))
-            if len(fed) == buffers:
+                filled = set(self.pools(active, state))
+            if len(filled) == buffers:
                 break
 
     def pools(self, clients: Sequence[int], state: State) -> list[int]:

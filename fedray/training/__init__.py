@@ -1,1 +1,1 @@
-"""Local training: one client at a time, or a cohort at once."""
+"""Local training: one client at a time, or many at once."""

@@ -1,6 +1,6 @@
-"""The fast path: a cohort of clients trained at once, with stacked weights.
+"""The trainer for small models: many clients at once, with their weights stacked.
 
-A lesson's bits may depend on the shape of the stack, but on nothing in the other slots.
+A job's bits may depend on the shape of the stack, but on nothing in the other slots.
 """
 
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class BatchedTrainer:
         else:
             sample, _ = task.batch(task.splits["train"], np.zeros(2, dtype=np.int64), device)
             self.model = StackedModel(model.to(device), sample)
-        # Only there do the bits not depend on the width, so that no slot need be wasted.
+        # The stack may narrow as jobs finish only where the bits don't depend on its width.
         self.elastic = dense and device == "cpu" and torch.get_num_threads() == 1
         widest = max(4, min(WIDEST, STACKED_WEIGHTS // self.layout.size))
         self.width = widest if self.elastic else FIXED_WIDTH
@@ -98,7 +98,7 @@ class BatchedTrainer:
                 optimizer.step(algorithm.gradients(list(gradients)))
             curves[:width, step] = losses.cpu().numpy().sum(axis=1)
 
-            # A lesson leaves with its last step; what its slot does afterwards is never read.
+            # A job's weights are read after its last step. What its slot does afterwards is never read.
             if steps[active - 1] == step + 1:
                 done = slice(steps.index(step + 1), active)
                 self._unstack(weights, done, places[done], out)

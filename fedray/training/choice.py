@@ -1,4 +1,4 @@
-"""Which path a model takes. The choice depends on the scenario alone."""
+"""Which trainer a model gets. The choice depends on the scenario alone."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -28,9 +28,8 @@ class TrainerChoice:
     one_by_one_because: str | None = None
 
     def trainer(self, model: nn.Module, task: Task, device: str) -> Trainer:
-        return (SequentialTrainer if self.one_by_one_because else BatchedTrainer)(
-            model, task, device
-        )
+        kind = SequentialTrainer if self.one_by_one_because else BatchedTrainer
+        return kind(model, task, device)
 
     def __str__(self) -> str:
         reason = self.one_by_one_because
@@ -41,17 +40,17 @@ def choose_trainer(model: nn.Module, task: Task, settings: Train) -> TrainerChoi
     if settings.path == "one_by_one":
         return TrainerChoice("train.path says so")
     if reason := _ruled_out(model, task, settings):
-        return _despite(reason, settings)
+        return _refuse_if_forced(reason, settings)
     size = sum(tensor.numel() for tensor in model.parameters())
     if settings.path == "auto" and size > LARGEST_STACKED:
         return TrainerChoice(f"stacking gains nothing above {LARGEST_STACKED:,} weights")
     convolutions = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
     if settings.path == "auto" and any(isinstance(m, convolutions) for m in model.modules()):
         return TrainerChoice("stacked convolutions are slower on a CPU")
-    return _despite(_obstacle(model, task), settings)
+    return _refuse_if_forced(_obstacle(model, task), settings)
 
 
-def _despite(obstacle: str | None, settings: Train) -> TrainerChoice:
+def _refuse_if_forced(obstacle: str | None, settings: Train) -> TrainerChoice:
     if obstacle and settings.path == "stacked":
         raise InputError(f"this model can't be stacked: {obstacle}.", ("train", "path"))
     return TrainerChoice(obstacle)

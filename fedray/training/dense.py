@@ -1,6 +1,6 @@
 """Sequences of linear layers, ReLU and dropout, stacked without autograd's overhead.
 
-Each operation gives a client the same bits however many clients stand beside it.
+Each operation gives a client the same bits however many clients are in the stack.
 """
 
 from collections.abc import Sequence
@@ -56,12 +56,9 @@ class DenseStack:
         values = inputs.view(clients, len(inputs) // clients, -1)
         outputs, tape = self._forward(weights, values, masks)
         losses, gradient = objective.with_gradient(outputs.view(len(inputs), -1))
-        gradient = (
-            gradient.view(outputs.shape)
-            if descend is None
-            else gradient.view(outputs.shape) * -descend
-        )
-
+        gradient = gradient.view(outputs.shape)
+        if descend is not None:
+            gradient = gradient * -descend
         gradients: list[Tensor] = []
         remaining = list(weights)
         for layer in reversed(self.layers):

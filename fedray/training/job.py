@@ -1,4 +1,4 @@
-"""What goes into local training and what comes out, whichever path it takes."""
+"""What goes into local training and what comes out, whichever trainer runs it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ Poison = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 @dataclass(frozen=True)
 class TrainingContext:
-    """What the lessons of one call share."""
+    """What the training jobs of one call share."""
 
     settings: Train
     examples: Examples
@@ -45,9 +45,9 @@ class TrainingJob:
     poison: Poison | None = None
     """Applied to each batch: the augmentation, and then any attack's poisoning."""
     steer: Steer | None = None
-    """Only the one-by-one path can follow it."""
+    """An attack's hooks. Only the sequential trainer can run them."""
     crafted: tuple[Tensor, Tensor] | None = None
-    """Inputs and labels in place of those of `rows`, likewise."""
+    """Inputs and labels in place of those of `rows`, also for the sequential trainer only."""
     feedback: State | None = None
     attack_states: State | None = None
     local: Array | None = None

@@ -34,7 +34,7 @@ class StackedOptimizer:
         self.steps = np.array([state["steps"] if state else 0 for state in states])
         self.moments: dict[str, list[Tensor]] = {}
         self.flat: dict[str, Tensor] = {}
-        """For a client alone, whose moments are views of these."""
+        """For a stack of one, each moment as one vector, of which `moments` holds views."""
         for name in self._moment_names():
             flat = np.zeros((len(states), layout.size), dtype=np.float32)
             for slot, state in enumerate(states):
