@@ -3,7 +3,6 @@
 import tempfile
 import time
 from functools import partial
-from unittest.mock import patch
 
 from sides import in_turns, print_table
 from workloads import WORKLOADS
@@ -11,7 +10,6 @@ from workloads import WORKLOADS
 from fedray import launch
 from fedray.core.arithmetic import pin_arithmetic
 from fedray.core.jobs import Job
-from fedray.training import wide_layers
 
 MODELS = {
     "MLP, 10 thousand weights": ("small", "{hidden: [128]}", 50),
@@ -49,21 +47,8 @@ def compare(name):
     return [name, *times, "stacked" if "stacked cohorts" in chosen else "one by one"]
 
 
-def wide_layers_pay():
-    """`wide_layers` makes a private call of torch's, and may stay only while it gains a fifth."""
-    with tempfile.TemporaryDirectory() as folder:
-        wide = partial(timer, WORKLOADS["wide"].write(folder), "{hidden: [2048, 2048]}", 5, "auto")
-        with patch.object(wide_layers, "FEWEST_WEIGHTS", float("inf")):
-            sides = {"plain": wide()}
-        sides["oneDNN"] = wide()
-    plain, fast = (figures["ms"] for figures in in_turns(sides, repeats=5).values())
-    return ["`wide`", f"{plain:.1f}", f"{fast:.1f}", f"{plain / fast:.2f}"]
-
-
 if __name__ == "__main__":
     pin_arithmetic(threads=1)
     print_table(
         ["Milliseconds a job", "Stacked", "One by one", "`auto` picks"], map(compare, MODELS)
     )
-    print()
-    print_table(["Milliseconds a job", "torch's own", "oneDNN", "Ratio"], [wide_layers_pay()])

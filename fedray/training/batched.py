@@ -98,7 +98,7 @@ class BatchedTrainer:
                 optimizer.step(algorithm.gradients(list(gradients)))
             curves[:width, step] = losses.cpu().numpy().sum(axis=1)
 
-            # A job's weights are read after its last step. What its slot does afterwards is never read.
+            # A job's weights are taken after its last step; its slot may then go on unread.
             if steps[active - 1] == step + 1:
                 done = slice(steps.index(step + 1), active)
                 self._unstack(weights, done, places[done], out)

@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from fedray.core.layout import trainable
 from fedray.tasks.task import Task
 
+# Private in torch, so autograd stands in, with the same bits, where it is gone.
+SOFTMAX_BACKWARD = getattr(torch, "_log_softmax_backward_data", None)
+
 
 @dataclass
 class Objective:
@@ -23,13 +26,13 @@ class Objective:
         return self.loss(outputs, self.labels).view_as(self.shares) * self.shares
 
     def with_gradient(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        if getattr(self.loss, "__func__", None) is not Task.loss:
+        if SOFTMAX_BACKWARD is None or getattr(self.loss, "__func__", None) is not Task.loss:
             losses = self(outputs.requires_grad_())
             return losses.detach(), torch.autograd.grad(losses.sum(), outputs)[0]
         # The operations of autograd on a cross-entropy, without the cost of recording them.
         logs, places, weights = outputs.log_softmax(1), self.labels[:, None], -self.shares
         picked = torch.zeros_like(logs).scatter_(1, places, weights.view(-1, 1))
-        gradient = torch._log_softmax_backward_data(picked, logs, 1, logs.dtype)
+        gradient = SOFTMAX_BACKWARD(picked, logs, 1, logs.dtype)
         return logs.gather(1, places).view_as(weights) * weights, gradient
 
 
