@@ -20,6 +20,7 @@ from fedray.monitor.exporter import LOOPBACK, serving
 from fedray.monitor.plan import describe_plan
 from fedray.policies.defenses.standalone import Defended, Defense, defend_rows
 from fedray.runs import files
+from fedray.runs.in_process import check_in_process
 from fedray.runs.reader import Run
 from fedray.runs.writer import RunWriter
 from fedray.studies import plan
@@ -113,6 +114,8 @@ def _join(address: str | None, in_process: bool) -> None:
         connection.join(address)
     elif address is not None:
         raise InputError("a run in this process uses no cluster. Leave out the address.")
+    else:
+        check_in_process()
 
 
 @contextmanager
