@@ -97,7 +97,7 @@ def test_test_classes_may_differ_in_case():
     [
         (parts(test="test/digit{}"), "'digit0' where those have '0'"),
         (parts(train="{}", test="test"), "could be a class"),
-        (parts(train="train", test="test"), "no training images in a folder for each class"),
+        (parts("train", "test", "samples"), "no training images in a folder for each class"),
         (parts(test="test_a/{}", validation="test_b/{}"), "test_a and .*test_b"),
     ],
 )

@@ -72,6 +72,8 @@ def test_given_constants_are_used_on_both_paths_and_stored():
     assert server.result()["pixel_std"].ravel().tolist() == [0.5, 0.25, 1]
     with pytest.raises(fedray.InputError, match=r"normalize\.mean.*3 channel"):
         set_up(coloured({"mean": [0.5, 0.5], "std": [1]}))
+    with pytest.raises(fedray.InputError, match=r"data\.normalize\.mean\.0: should be less"):
+        set_up(coloured({"mean": [125], "std": [1]}))
 
 
 def test_crop_and_flip_give_every_window_of_the_padded_image_evenly():

@@ -122,6 +122,16 @@ def test_attackers_are_chosen_by_their_value(sites, values, expected):
     assert set_up(by_site(sites, values)).population.members(0).tolist() == expected
 
 
+def test_a_number_matches_the_one_text_of_that_value():
+    def chosen(values):
+        scenario = by_site([*"abcdef", "007", "1.1", "1.10"], values)
+        return set_up(scenario).population.members(0).tolist()
+
+    assert chosen([7, "1.10"]) == [0, 2]
+    with pytest.raises(fedray.InputError, match="Put it in quotes"):
+        chosen([1.10])
+
+
 def test_a_value_is_found_among_fewer_clients():
     setup = set_up(by_site("abcde", ["d"], count=2))
     [client] = setup.population.members(0)

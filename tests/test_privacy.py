@@ -52,6 +52,7 @@ def test_the_three_ways_to_write_one_noise_agree():
         ({"attackers": attackers("ipm", group={"knowledge": "omniscient"})}, "omniscient"),
         ({"attackers": attackers("ipm")}, "colluders"),
         ({"attackers": attackers("label_flip", per_round=2)}, "not sampled"),
+        ({"attackers": attackers("label_flip", group={"holds_share": False})}, "without a share"),
     ],
 )
 def test_there_is_no_number_where_its_conditions_fail(changes, reason):

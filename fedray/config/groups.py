@@ -10,7 +10,7 @@ from fedray.core.settings import Count, Fraction, Name, Settings, Whole
 from fedray.models.base import AnyModel
 from fedray.policies.attacks.base import KNOWLEDGE, Knowledge
 from fedray.policies.attacks.schedule import Entry
-from fedray.tasks.partitions import AnyPartition, Iid
+from fedray.tasks.partitions import AnyPartition, Iid, Value
 from fedray.training.settings import Train
 
 MAX_CLIENTS = 10_000_000
@@ -24,7 +24,7 @@ class Members(Settings):
     count: Whole | None = None
     ids: list[Whole] | None = None
     """Clients are numbered from 0."""
-    values: list[str] | None = None
+    values: list[Value] | None = None
     """With a partition `by` a column, the clients that hold these values of it."""
     min_rows: Count = 1
     """Draw only among the clients that hold so many rows."""

@@ -12,7 +12,7 @@ from fedray.config.scenario import Scenario
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError, under
 from fedray.core.streams import stream
-from fedray.tasks.partitions import ByColumn
+from fedray.tasks.partitions import ByColumn, Value
 from fedray.tasks.task import Task
 
 NONE = -1
@@ -118,7 +118,7 @@ def _rows_by_client(owners: Array, shareless: Array, seed: int) -> tuple[Array, 
 
 
 def _holders(
-    scenario: Scenario, task: Task, owners: Array, count: int, values: list[str]
+    scenario: Scenario, task: Task, owners: Array, count: int, values: list[Value]
 ) -> list[int]:
     partition = scenario.clients.partition
     if not isinstance(partition, ByColumn):
@@ -134,7 +134,7 @@ def _assign(
     groups: Sequence[Group],
     sizes: Array,
     rng: np.random.Generator,
-    holders: Callable[[list[str]], list[int]],
+    holders: Callable[[list[Value]], list[int]],
 ) -> Array:
     """Named clients first. The rest come from one shuffle, so a larger share is a superset."""
     count = len(sizes)

@@ -13,6 +13,9 @@ from fedray.tasks.task import Task
 
 PARTITIONS = Family("partitions", "partition", default="iid")
 
+Value = str | int | float
+"""Of a column that the data is partitioned by."""
+
 
 class Partition(Kind):
     family: ClassVar[Family] = PARTITIONS
@@ -239,21 +242,27 @@ class ByColumn(Partition):
     def owner_column(self) -> str:
         return self.column
 
-    def holders(self, task: Task, owners: Array, wanted: list[str]) -> list[int]:
+    def holders(self, task: Task, owners: Array, wanted: list[Value]) -> list[int]:
         """The entry of `owners` that the rows with each of these values have."""
         codes, values = self._factorized(task)
         client_of = np.empty(len(values), dtype=np.int64)
         client_of[codes] = owners
         numeric = values.dtype.kind in "iuf"
-        keys = pd.to_numeric(wanted, errors="coerce") if numeric else wanted
-        places = pd.Index(values).get_indexer(pd.Index(keys))
-        for index, (text, key, place) in enumerate(zip(wanted, keys, places, strict=True)):
-            if place < 0 or pd.isna(key):
-                hint = suggest(text, (f"{one:.15g}" if numeric else str(one) for one in values))
-                raise InputError(
-                    f"no training row has the {self.column} {text!r}. {hint}", (index,)
-                )
-        holders: list[int] = client_of[places].tolist()
+        texts, numbers = pd.Index(values), pd.Index(pd.to_numeric(values, errors="coerce"))
+        holders = []
+        for index, value in enumerate(wanted):
+            # YAML reads 007 as 7 and 1.10 as 1.1, so a number matches text by its value.
+            by_text = isinstance(value, str) and not numeric
+            key = value if by_text else pd.to_numeric(value, errors="coerce")
+            places = (texts if by_text else numbers).get_indexer_for(pd.Index([key]))
+            if places[0] < 0 or pd.isna(key):
+                hint = suggest(value, (f"{one:.15g}" if numeric else str(one) for one in values))
+                message = f"no training row has the {self.column} {value!r}. {hint}"
+                raise InputError(message, (index,))
+            if len(places) > 1:
+                first, second = values[places[:2]]
+                raise InputError(f"could be {first!r} or {second!r}. Put it in quotes.", (index,))
+            holders.append(int(client_of[places[0]]))
         return holders
 
     def _factorized(self, task: Task) -> tuple[Array, Array]:

@@ -53,12 +53,16 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if path.is_dir()]
 
 
+def _plainly_named(folder: Path) -> bool:
+    return any(folder.name.casefold() in names.split("|") for names in SPELLINGS.values())
+
+
 def split_folders(folders: list[Path]) -> dict[str, Path]:
     """Those named like a split. Of several for one split, the plainly named one counts."""
     found = {}
-    for split, spellings in SPELLINGS.items():
+    for split in SPELLINGS:
         named = [folder for folder in folders if split_named(folder.name) == split]
-        plain = [folder for folder in named if folder.name.casefold() in spellings.split("|")]
+        plain = list(filter(_plainly_named, named))
         if len(chosen := plain or named) > 1:
             raise InputError(
                 f"both {chosen[0]} and {chosen[1]} could hold the {split} rows. Rename one."
@@ -130,7 +134,9 @@ class ImageFolder:
         """A `train` with images directly in it, beside `bus` and `car`, is a class."""
         splits = [split_named(folder.name) for folder in folders]
         trains = [folder for folder, split in zip(folders, splits, strict=True) if split == "train"]
-        fewest = 0 if all(splits) else 1 if {"test", "validation"} & set(splits) else 2
+        if trains and (all(splits) or sum(map(_plainly_named, folders)) > 1):
+            return True
+        fewest = 1 if {"test", "validation"} & set(splits) else 2
         return any(len(subfolders(folder)) >= fewest for folder in trains)
 
     def _splits_in(self, folder: Path) -> dict[str, Path]:

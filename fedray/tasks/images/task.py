@@ -1,8 +1,9 @@
 """Image classification, and the settings that all kinds of image data share."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
+from pydantic import BeforeValidator
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array
@@ -26,12 +27,19 @@ class ImageTask(Task):
         return self.normalization.attach(model) if self.normalization else model
 
 
+def _constants_or_flag(block: Any) -> Normalization | bool:
+    """Validating the union itself would put the names of its types into an error's key."""
+    if isinstance(block, str):
+        raise InputError("should be true, false, or as in {mean: [0.5], std: [0.5]}.")
+    return block if isinstance(block, bool) else Normalization.model_validate(block)
+
+
 class ImageData(Data):
     default_model: ClassVar[str] = "cnn"
     task_class: ClassVar[type[ImageTask]] = ImageTask
     usual_normalization: ClassVar[Normalization | None] = None
 
-    normalize: Normalization | bool = False
+    normalize: Annotated[Normalization | bool, BeforeValidator(_constants_or_flag)] = False
     """The model gets (pixel - mean) / std. `true` takes a named set's usual constants, or else
     those of the training images. Or give them, as in {mean: [0.5], std: [0.5]}."""
 
