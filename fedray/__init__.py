@@ -19,8 +19,8 @@ if TYPE_CHECKING:
         train_detector,
     )
 
-# Otherwise MKL's rounding follows a matrix's alignment, and so a client's slot in a stack. MKL
-# reads this once, at the first matrix product of the process.
+# Without this, MKL's rounding depends on a matrix's alignment, and so on a client's place in a
+# stack. MKL reads it once, at the first matrix product of the process.
 os.environ.setdefault("MKL_CBWR", "AUTO")
 
 __all__ = [

@@ -97,7 +97,7 @@ def search(
     metrics_host: str = LOOPBACK,
     progress: bool = False,
 ) -> Search:
-    """Search as the scenario's `search` says, and measure the winner anew."""
+    """Run the scenario's `search`, and evaluate the winner on test rows with fresh seeds."""
     from fedray.studies.search import runner
 
     _join(address, in_process)
@@ -135,7 +135,9 @@ def _working_in(folder: Path) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise RunError(f"can't write in {folder}: {error}. Make room, and resume.") from error
+            raise RunError(
+                f"can't write in {folder}: {error}. Free some space, and resume."
+            ) from error
 
 
 def resume(
@@ -147,7 +149,7 @@ def resume(
     metrics_host: str = LOOPBACK,
     progress: bool = False,
 ) -> Run | Study:
-    """Continue a run, a study or a search from its checkpoints. What has ended stays as it is."""
+    """Continue a run, a study or a search from its checkpoints. Finished runs are kept."""
     path = Path(folder).expanduser()
     if not _still_searching(path) and isinstance(stored := load(path), Run) and stored.complete:
         return stored
@@ -211,8 +213,8 @@ def export(folder: Folder) -> Path:
 
 
 def train_detector(shadows: Folder, out: Folder) -> str:
-    """Fit k-FedShield's detector to the loss curves of a run or a study, and say to how many."""
-    # By name, like the kinds in `papers`: no other package may depend on it.
+    """Fit k-FedShield's detector to the loss curves of a run or a study, and return a summary."""
+    # Imported by name, as no other package may depend on `papers`.
     shadow = import_module("fedray.papers.k_fedshield.shadow")
     stored = load(shadows)
     runs = stored.runs if isinstance(stored, Study) else [stored]

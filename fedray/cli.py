@@ -43,7 +43,7 @@ Address = Annotated[
     typer.Option(metavar="RAY", help="HOST:PORT or `auto`. Default: start a private Ray here."),
 ]
 InProcess = Annotated[
-    bool, typer.Option("--in-process", help="Without Ray, to the same bits: for debugging.")
+    bool, typer.Option("--in-process", help="Run without Ray, for debugging. Same result.")
 ]
 Port = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics.")]
 Host = Annotated[
@@ -53,7 +53,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def _import_quickly() -> None:
-    """Torch makes many objects and keeps them. Searching those for garbage takes half a second."""
+    """Import torch with the garbage collector off, which saves half a second."""
     gc.disable()
     from fedray import api  # noqa: F401
 
@@ -108,7 +108,7 @@ def search(
     metrics_port: Port = None,
     metrics_host: Host = LOOPBACK,
 ) -> None:
-    """Find the attack that breaks a defense, or the defense that holds best."""
+    """Find the attack that breaks a defense, or the defense that resists an attack best."""
     live = _live(address, in_process, metrics_port, metrics_host)
     _conclude(fedray.search(study, out, changes=changes or [], **live))
 

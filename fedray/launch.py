@@ -1,4 +1,4 @@
-"""From a scenario's document to a `Setup` that fits the machines."""
+"""Turning a scenario's document into a `Setup` that fits the machines."""
 
 import re
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def set_up_source(source: Source, changes: Sequence[str] = ()) -> Setup:
 
 
 def set_up_again(stored: Block, label: str, load: Loader | None = None) -> Setup:
-    """The number of actors does not touch the result, so a smaller machine uses fewer."""
+    """Set up a stored scenario. A smaller machine uses fewer actors, with the same result."""
     with locating(stored, label):
         resources = Resources.model_validate(stored.get("resources", {}))
     if resources.actors and resources.actors > connection.available().room(resources, grown=True):

@@ -1,1 +1,1 @@
-"""Scenarios as text: reading YAML, changing keys, and saying where a mistake stands."""
+"""The scenario's settings: reading YAML, changing keys, validation and defaults."""

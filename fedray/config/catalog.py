@@ -1,4 +1,4 @@
-"""What exists, described from the classes themselves."""
+"""The kinds and their parameters, described from the classes themselves."""
 
 import inspect
 import json

@@ -1,5 +1,6 @@
-"""The one place where a scenario gets the defaults that depend on its other blocks, on its data or
-on the machines. Settings are frozen, so this makes a new scenario, which never changes again.
+"""Fills in the defaults that depend on a scenario's other blocks, its data or the machines.
+
+Settings are frozen, so this makes a new scenario, which never changes again.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,15 +21,15 @@ FEDASYNC_PROX_MU = 0.01
 SURROGATE_ROUNDS = 20
 
 Loader = Callable[[Data, str | None], Task]
-"""From the data's settings and the column that names the clients."""
+"""Loads a task, given the data's settings and the column that names the clients."""
 Fitter = Callable[[Resources, int], Resources]
-"""From the resources as written and the number of jobs at once, to what the run gets."""
+"""Chooses a run's resources, given those requested and the number of concurrent jobs."""
 AnyGroup = TypeVar("AnyGroup", bound=Group)
 Pretraining = TypeVar("Pretraining", bound=WarmStart)
 
 
 def with_defaults(scenario: Scenario, load: Loader, fit: Fitter) -> tuple[Scenario, Task]:
-    """Also returns the data, in the form that the model reads."""
+    """Return the complete scenario, and its data in the form that the model reads."""
     scenario = _from_other_blocks(scenario)
     clients, protocol = scenario.clients, scenario.protocol
     assert scenario.model is not None

@@ -54,7 +54,7 @@ def set_key(document: Block, dotted: str, value: Any, origin: str) -> None:
     cuts = 1 if dotted.startswith("sweep.") else 2 if dotted.startswith("search.space.") else -1
     *parents, last = parts = dotted.split(".", cuts)
     if not all(parts):
-        raise InputError(f"{origin}: {dotted!r} is no key, such as train.lr.")
+        raise InputError(f"{origin}: {dotted!r} is not a dotted key such as train.lr.")
     node: Any = document
     for part in parents:
         place = _place(node, part, origin)

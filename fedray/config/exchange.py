@@ -13,7 +13,7 @@ class ExchangeSettings(Kind):
     family: ClassVar[Family] = EXCHANGES
     payload_kind: ClassVar[PayloadKind] = "weights"
     scores_honest_clients: ClassVar[bool] = False
-    """Whether its metrics are over the clients' own models, and leave the attackers out."""
+    """Whether its metrics are means over the honest clients' local models."""
     # The defaults that it sets for other blocks:
     train_defaults: ClassVar[dict[str, Any]] = {}
     public_fraction: ClassVar[float] = 0.0
@@ -28,10 +28,10 @@ class ExchangePlan:
     """What an exchange will do in one scenario."""
 
     payload: Payload
-    """Of an upload."""
+    """The parts of an upload."""
     trainers: dict[str, str]
     """How each set of clients trains, in words."""
     frozen_size: int = 0
-    """Values that go to each actor once."""
+    """The number of frozen weights, which are sent to each actor once."""
     leak: str | None = None
-    """How clients' rows reach the result past the defense chain, which voids an epsilon."""
+    """How clients' data bypasses the defense chain, if it does. There is then no epsilon."""

@@ -17,17 +17,17 @@ MAX_CLIENTS = 10_000_000
 
 
 class Members(Settings):
-    """Which clients. A share or a count is drawn at random from those not yet in a group."""
+    """Selects clients. A share or a count is drawn at random from those not yet in a group."""
 
     fraction: Fraction | None = None
-    """Of all clients, rounded to the nearest count."""
+    """A share of all clients, rounded to the nearest count."""
     count: Whole | None = None
     ids: list[Whole] | None = None
     """Clients are numbered from 0."""
     values: list[Value] | None = None
     """With a partition `by` a column, the clients that hold these values of it."""
     min_rows: Count = 1
-    """Draw only among the clients that hold so many rows."""
+    """Draw only among the clients that hold at least this many rows."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -43,27 +43,27 @@ class Group(Settings):
     clients: Members
     latency: AnyLatency | None = None
     train: Train | None = None
-    """Laid over the scenario's `train`."""
+    """Overrides keys of the scenario's `train`."""
 
 
 class ClientGroup(Group):
     """Clients with settings of their own."""
 
     model: AnyModel | None = None
-    """Only for an exchange in which no weights travel."""
+    """This group's model. It needs an exchange that sends no weights, such as `logits`."""
 
 
 class AttackerGroup(Group):
-    """Clients who attack on a schedule. Its `latency` and `train` hold for attacked jobs only."""
+    """Clients who attack on a schedule. Its `latency` and `train` apply to attacked jobs only."""
 
     knowledge: Knowledge | None = None
-    """`own` update only, `colluding` with the group's honest updates, or `omniscient` with
-    everyone else's. By default the least that its attacks need."""
+    """What an attacker sees: its `own` update, its group's honest updates if `colluding`, or
+    everyone else's if `omniscient`. By default the least that its attacks need."""
     joins: Count = 1
     """The first round in which these clients can be dispatched at all."""
     holds_share: bool = True
-    """With `false`, the partition deals the rows to the other clients only. Each of these
-    attackers then trains on a random sample of all training rows, of the mean client's size."""
+    """With `false`, the partition gives rows to the other clients only. Each of these attackers
+    then trains on a random sample of all training rows, of the mean client's size."""
     schedule: list[Entry] = []
     """The first entry that matches applies; with none, they train honestly."""
 
@@ -82,10 +82,10 @@ class AttackerGroup(Group):
 
 class Clients(Settings):
     count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
-    """By default 20, or one a value with a partition by column."""
+    """By default 20, or one for each value with a partition by column."""
     partition: AnyPartition = Field(default_factory=Iid)
-    """Authored text goes by author, and scans by patient, unless this says otherwise."""
+    """By default text is split by author, scans by patient, LEAF by user, and other data IID."""
     latency: AnyLatency = Field(default_factory=Lognormal)
     drop_rate: Annotated[float, Field(ge=0, le=0.99)] = 0.0
-    """The chance that a job never comes back."""
+    """The probability that a job's update never arrives."""
     groups: list[ClientGroup] = []

@@ -37,7 +37,7 @@ AnyLatency = Annotated[Latency, LATENCIES]
 
 
 class Constant(Latency):
-    """Every client takes the same time. Equal arrivals keep their order of dispatch."""
+    """Every client takes the same time. Simultaneous arrivals are in order of dispatch."""
 
     kind: str = "constant"
     seconds: Seconds = 30.0

@@ -1,4 +1,4 @@
-"""The simulated clients: a few numbers each, so that a million cost little."""
+"""The simulated clients, stored as a few numbers each so that a million fit in memory."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ NONE = -1
 @dataclass(frozen=True)
 class Population:
     rows: Array
-    """Training row numbers, client after client, and rising within each. Only attackers that
-    hold no share have rows that another client has too."""
+    """Training row indices, grouped by client and sorted within each. Only attackers with
+    `holds_share: false` have rows that another client has too."""
     starts: Array
     group: Array
-    """Each client's place in `clients.groups`, or NONE."""
+    """Each client's index in `clients.groups`, or NONE."""
     attacker_group: Array
-    """Each client's place in `attackers`, or NONE."""
+    """Each client's index in `attackers`, or NONE."""
     latency: Array
     attack_latency: Array
     """The usual latency of a client's attacked jobs."""
@@ -80,7 +80,7 @@ def populate(scenario: Scenario, task: Task) -> Population:
 
 
 def _without_share(scenario: Scenario, count: int) -> Array:
-    """A mask of the attackers that the partition passes over."""
+    """A mask of the attackers to which the partition gives no rows."""
     groups = scenario.attackers
     shareless = [index for index, group in enumerate(groups) if not group.holds_share]
     if not shareless:
@@ -90,9 +90,9 @@ def _without_share(scenario: Scenario, count: int) -> Array:
         raise InputError("with a partition `by` a column, each client is one of its values.", key)
     for index, group in enumerate(groups):
         if group.clients.min_rows > 1 or group.clients.values:
-            message = "can't go by rows, as with `holds_share: false` attackers are chosen first."
+            message = "can't go by rows: with `holds_share: false`, attackers are chosen first."
             raise InputError(message, (index, "clients"))
-    # As no group goes by its rows, the draw after the partition gives these same clients.
+    # No group is selected by its rows, so the draw after the partition gives the same clients.
     attacker_group = _assign(
         groups, np.ones(count), stream(scenario.seed, "attackers"), lambda _: []
     )
@@ -103,7 +103,7 @@ def _without_share(scenario: Scenario, count: int) -> Array:
 
 
 def _rows_by_client(owners: Array, shareless: Array, seed: int) -> tuple[Array, Array]:
-    """The row numbers client after client, and how many each has."""
+    """The row indices grouped by client, and each client's number of rows."""
     count, total = len(shareless), len(owners)
     attackers = np.flatnonzero(shareless)
     size = total // (count - len(attackers))
@@ -136,7 +136,7 @@ def _assign(
     rng: np.random.Generator,
     holders: Callable[[list[Value]], list[int]],
 ) -> Array:
-    """Named clients first. The rest come from one shuffle, so a larger share is a superset."""
+    """Each client's group index. Draws share one shuffle, so a larger fraction is a superset."""
     count = len(sizes)
     assigned = np.full(count, NONE, dtype=np.int16)
     for index, group in enumerate(groups):

@@ -1,4 +1,4 @@
-"""Runs that come before a run: a warm start, and the model that attackers poison against."""
+"""Pretraining runs: a warm start, and the attackers' surrogate model."""
 
 from typing import Annotated, Any, Literal
 
@@ -21,19 +21,20 @@ class WarmStart(Settings):
     """A run with no attackers and no defense, whose weights this one starts from."""
 
     kind: Literal["central", "federated"] = "central"
-    """One learner with all training rows, or the scenario's own clients and protocol."""
+    """`central` trains on all rows at once; `federated` uses the scenario's clients and
+    protocol."""
     rounds: Count = 5
     """A central round is an epoch."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Apart from the scenario's, so that a study's seeds share it."""
+    """It is separate from the scenario's seed, so that all seeds of a study share this run."""
     train: Train | None = None
-    """Laid over the scenario's `train`."""
+    """Overrides keys of the scenario's `train`."""
 
     def inherited(self, train: dict[str, Any]) -> dict[str, Any]:
         return train | {"report_losses": False} | (CENTRAL_TRAIN if self.kind == "central" else {})
 
     def document(self, main: dict[str, Any]) -> dict[str, Any]:
-        """That run's scenario, from the dump of the main run's."""
+        """The pretraining run's scenario, derived from the dump of the main run's."""
         assert self.train is not None
         kept = {"plugins", "data", "model", "init", "exchange", "backdoor", "checkpoint"}
         kept |= {"clients", "protocol", "server"} if self.kind == "federated" else set()
@@ -48,8 +49,8 @@ class WarmStart(Settings):
 
 
 class Surrogate(WarmStart):
-    """A run with no attackers and no defense, whose frozen model attacks such as `fgsm` poison
-    their rows against. Such an attack adds a central one of at most 20 rounds by itself.
+    """A run with no attackers and no defense. Attacks such as `fgsm` craft adversarial examples
+    against its frozen model, and by default add a central one of at most 20 rounds.
     """
 
     model: AnyModel | None = None

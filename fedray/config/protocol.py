@@ -36,7 +36,7 @@ class FederatedProtocol(Kind):
     family: ClassVar[Family] = PROTOCOLS
     synchronous: ClassVar[bool] = False
     mixes_models: ClassVar[bool] = False
-    """Whether a row is the client's model minus the current one, rather than its own delta."""
+    """Whether a row is the client's model minus the current one, rather than its delta."""
     pools_updates: ClassVar[bool] = False
 
     def defaults(self, clients: int) -> dict[str, int]:
@@ -53,11 +53,11 @@ class FederatedProtocol(Kind):
 
     @property
     def divisor(self) -> int | None:
-        """What a plain mean of equal weights divides by, where that is fixed."""
+        """The fixed divisor of an equally weighted mean, if the protocol has one."""
         return None
 
     def collect(self, traffic: Traffic, state: State, one_slot_each: bool) -> None:
-        """Run the clock until a round ends. `state` is the protocol's own, and checkpointed."""
+        """Run the clock until a round ends. `state` is kept between rounds and checkpointed."""
         raise NotImplementedError
 
     def collect_more(self, traffic: Traffic, count: int) -> None:
@@ -65,7 +65,7 @@ class FederatedProtocol(Kind):
         raise NotImplementedError
 
     def on_time(self, seconds: Array) -> Array:
-        """Which of the jobs that take so long would count."""
+        """A mask of the latencies that meet the deadline."""
         return np.ones(len(seconds), dtype=bool)
 
     def pools(self, clients: Sequence[int], state: State) -> list[int] | None:

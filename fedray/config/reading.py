@@ -1,4 +1,4 @@
-"""From YAML, a dict or a bundled name to a document."""
+"""Reading a document from YAML, a dict or a bundled name."""
 
 import os
 import warnings
@@ -53,7 +53,7 @@ def read_document(source: Source, changes: Sequence[str] = ()) -> tuple[Block, s
 
 
 def as_document(content: Mapping[str, Any], folder: Path = Path()) -> Block:
-    """Its paths start from `folder`."""
+    """Convert a dict. Its relative paths start from `folder`."""
     document: Block = _Converter("", folder.absolute()).convert(content)
     return document
 
@@ -127,7 +127,7 @@ def _parse(content: bytes | str, name: str) -> Any:
 
 
 def _check_size(content: bytes | str, name: str) -> None:
-    """Counted on the parser's events, before aliases or nesting can cost anything."""
+    """Count the parser's events, so that a huge document is refused before it is built."""
     total = 0
     opened: list[tuple[str | None, int]] = []
     anchored: dict[str | None, int] = {}

@@ -1,4 +1,4 @@
-"""A scenario: everything that a run is a function of."""
+"""A scenario: all the settings that determine a run."""
 
 from typing import Annotated, Literal
 
@@ -20,27 +20,27 @@ from fedray.training.settings import Train
 
 class Evaluate(Settings):
     every: Count = 1
-    """In rounds; and always after the last."""
+    """The rounds between evaluations. The last round is always evaluated."""
     split: Literal["test", "validation"] = "test"
     """Choose settings on `validation` (see data.validation_fraction), and report `test`."""
 
 
 class Checkpoint(Settings):
-    """A checkpoint is written when either is due. Neither changes the result."""
+    """A checkpoint is written when either interval has passed. Neither changes the result."""
 
     every: Count | None = None
-    """In rounds."""
+    """The interval in rounds."""
     seconds: Positive = 10.0
-    """Of real time."""
+    """The interval in seconds of wall-clock time."""
 
 
 class Resources(Settings):
     actors: Count | None = None
-    """Client actors; by default as many as the cores allow, up to 8 or one a GPU."""
+    """Client actors; by default as many as the cores allow, up to 8 or one per GPU."""
     gpus_per_actor: Annotated[float, Field(ge=0, le=1)] | None = None
-    """By default the GPUs that are there, shared evenly. It caps an actor's memory too."""
+    """By default all available GPUs, shared evenly. It also caps an actor's GPU memory."""
     spread: bool = True
-    """Reserve more than that where it spreads the actors over more GPUs."""
+    """Reserve more than `gpus_per_actor` if that spreads the actors over more GPUs."""
     threads_per_actor: Count = 1
     """Unlike the number of actors, this changes the result's last bits."""
 
@@ -53,7 +53,7 @@ class Scenario(Settings):
     rounds: Count = 50
     """A round is one server update, counted from 1."""
     plugins: list[FilePath] = []
-    """Python files that add kinds. They are run, with your rights."""
+    """Python files that add kinds. They run with your permissions."""
     data: AnyData
     model: AnyModel | None = None
     """By default the usual one for the kind of data."""
@@ -70,9 +70,9 @@ class Scenario(Settings):
     """A backdoor's goal, measured in every evaluation whether or not anyone attacks."""
     attackers: list[AttackerGroup] = []
     surrogate: Surrogate | None = None
-    """The trained model that attacks such as `fgsm` poison against."""
+    """The trained model that attacks such as `fgsm` craft adversarial examples against."""
     defense: list[AnyStage] = []
-    """In order; with no aggregator the chain ends in the mean."""
+    """The stages in order. Without an aggregator, the updates are averaged."""
     evaluate: Evaluate = Field(default_factory=Evaluate)
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     resources: Resources = Field(default_factory=Resources)

@@ -1,4 +1,4 @@
-"""The block `search:`."""
+"""The settings under `search:`."""
 
 from itertools import count, islice
 from typing import Annotated, Any, Literal, Self
@@ -43,7 +43,7 @@ ListedChoices = BeforeValidator(
 
 
 class Bounds(Settings):
-    """On a metric of the attacked run."""
+    """Bounds on a metric of the attacked run."""
 
     above: float | None = None
     below: float | None = None
@@ -62,30 +62,30 @@ class SearchSettings(Settings):
     backdoor's metrics, losses, perplexity, RMSE and MAE are good for the attacker when high, all
     others when low."""
     trials: Annotated[int, Field(ge=1, le=10_000)] = 30
-    """Besides those of the attacks with their default settings."""
+    """The number of trials, not counting those of the attacks with their default settings."""
     space: dict[str, Annotated[Range, ListedChoices]] = {}
     """Ranges by dotted key, in place of the built-in space."""
     constraints: dict[str, Bounds] = {}
-    """By metric, as `{accuracy: {above: 0.8}}` for a backdoor that must not show."""
+    """Bounds by metric, such as `{accuracy: {above: 0.8}}` for a backdoor that must be stealthy."""
     max_loss: BelowOne = 0.02
-    """In defense mode, the most of `clean_metric` that it may cost with no attack: 2 points."""
+    """In defense mode, how much `clean_metric` may drop with no attack; 0.02 is 2 points."""
     clean_metric: str | None = None
     """By default accuracy, Dice or R2."""
     max_speedup: Annotated[float, Field(ge=1)] = 10.0
-    """How many times faster the built-in space lets attackers answer."""
+    """The largest speedup of `rush` in the built-in space."""
     seeds: Seeds = [100]
-    """A trial's value is the mean over these, on validation rows."""
+    """A trial's value is the mean over these seeds, on validation rows."""
     last_evaluations: Count = 5
     """A run's value is the mean of up to this many of its last evaluations: those in the last
     quarter of its rounds, once its attack has begun."""
     finalists: Whole = 4
-    """How many of the best trials race, and how many of the best default attacks. With 0 the best
-    value on `seeds` wins."""
+    """How many of the best trials race (are run again on `race_seeds`), and how many of the best
+    default attacks. With 0 the best value on `seeds` wins."""
     race_seeds: Seeds | None = None
     """The finalists run with these too, on validation rows, and the best mean over all their seeds
     wins. By default the three unused seeds that follow the first of `seeds`."""
     fresh_seeds: Seeds = [0, 1, 2]
-    """The winner is measured anew with these, on test rows."""
+    """The winner is evaluated with these seeds, on test rows."""
     sampler_seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     batch: Count = 4
     """Trials proposed at once. It is a setting, so that the result is the same on any machine."""
@@ -104,12 +104,12 @@ class SearchSettings(Settings):
 
     @property
     def tuning_seeds(self) -> list[int]:
-        """All that a finalist runs with."""
+        """All the seeds that a finalist runs with."""
         following = (seed % 2**63 for seed in count(self.seeds[0]))
         unused = (seed for seed in following if seed not in (*self.seeds, *self.fresh_seeds))
         return [*self.seeds, *(self.race_seeds or islice(unused, RACE_SEEDS))]
 
 
 def favours_attacker(metric: str) -> bool:
-    """Whether a high value does."""
+    """Whether a high value of the metric is good for the attacker."""
     return metric.startswith("backdoor_") or metric in ("loss", "perplexity", "rmse", "mae")

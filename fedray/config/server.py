@@ -28,7 +28,8 @@ class ServerSettings(Settings):
     beta2: BelowOne = 0.99
     tau: Positive = 0.001
     weights: Literal["examples", "equal"] | None = None
-    """Of the closing mean. By default examples for deltas under sync, otherwise equal."""
+    """How the mean weights the updates: by each client's number of `examples`, or equally. By
+    default `examples` under sync, unless it samples by Poisson or exchanges logits."""
     buffers: Literal["robust", "mean"] = "robust"
     """How a defended round combines buffers, such as BatchNorm's statistics: by the accepted
     clients' median, or by their plain mean as most papers' code does, which one attacker can
@@ -50,7 +51,7 @@ class ServerSettings(Settings):
         return self
 
     def step(self, aggregate: Tensor, state: State) -> tuple[Tensor, State]:
-        """The change to the model as a tensor of its own, and the new state."""
+        """Return the change to the model, as a new tensor, and the optimizer's new state."""
         assert self.lr is not None and self.beta1 is not None
         if self.optimizer == "sgd":
             if not self.momentum:
@@ -58,7 +59,7 @@ class ServerSettings(Settings):
             velocity = self.momentum * state.get("velocity", 0.0) + aggregate
             return self.lr * velocity, {"velocity": velocity}
 
-        # In float64, or one huge update would make v infinite and freeze the model for good.
+        # In float64, or one huge update would make v infinite and freeze the model permanently.
         wide = aggregate.double()
         mean = self.beta1 * state.get("mean", 0.0) + (1 - self.beta1) * wide
         square = state.get("square", self.tau**2)

@@ -37,7 +37,7 @@ class Setup:
     """For each stage, a digest of the files that it reads."""
     plan: ExchangePlan = NO_PLAN
     pretraining: dict[str, "Setup"] = field(default_factory=dict)
-    """The runs that have yet to come first: `warm_start` and `surrogate`."""
+    """The pretraining runs that are still to be computed: `warm_start` and `surrogate`."""
     pretrained: dict[str, dict[str, Array]] = field(default_factory=dict)
     """Their models, once they have ended."""
 
@@ -46,7 +46,7 @@ class Setup:
         return self.pretrained.get("warm_start", self.initial)
 
     def for_clients(self) -> "Setup":
-        """Without the way to the pretrained model's files."""
+        """A copy without the path to the pretrained model's files."""
         return replace(self, task=self.task.for_clients())
 
     def group_of(self, client: int) -> ClientGroup | None:
@@ -93,7 +93,7 @@ class Setup:
 
     @cached_property
     def content_digest(self) -> str:
-        """Of all that came from files outside the scenario, apart from stages' and attackers'."""
+        """A digest of what was read from outside the scenario, except for stages and attackers."""
         population, task = self.population, self.task
         texts = task.fingerprint, task.classes, [plugin.source for plugin in self.plugins]
         clients = population.rows, population.starts, population.latency, population.group
@@ -102,7 +102,7 @@ class Setup:
 
     @cached_property
     def attacker_digests(self) -> list[tuple[str, ...]]:
-        """Of each group's clients, and of their latencies in attacked jobs."""
+        """Digests of each attacker group's clients, and of their latencies in attacked jobs."""
         groups = map(self.population.members, range(len(self.scenario.attackers)))
         return [(_digest(own), _digest(self.population.attack_latency[own])) for own in groups]
 

@@ -1,4 +1,4 @@
-"""From a document to a scenario, with its plugins' kinds in place."""
+"""Validating a document as a scenario, after loading its plugins."""
 
 from collections.abc import Sequence
 

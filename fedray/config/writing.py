@@ -1,4 +1,4 @@
-"""From settings back to YAML."""
+"""Writing settings as YAML."""
 
 from io import StringIO
 from os.path import realpath
@@ -12,7 +12,7 @@ from fedray.core.paths import WrittenText, seen_from
 
 
 def plain(value: Any) -> Any:
-    """Built-in types only."""
+    """Convert to Python's built-in types."""
     if isinstance(value, BaseModel):
         value = value.model_dump(mode="json")
     if isinstance(value, dict):
@@ -23,13 +23,13 @@ def plain(value: Any) -> Any:
 
 
 def stored_in(folder: Path, settings: BaseModel) -> dict[str, Any]:
-    """For a file in that folder: the paths within the project start from there."""
+    """Dump settings for a file in `folder`, with the project's paths relative to it."""
     content: dict[str, Any] = plain(settings.model_dump(mode="json", context={"paths": folder}))
     return content
 
 
 def with_folders(document: Any, folder: Path) -> Any:
-    """For storing a document unvalidated: each text keeps the folder that a path would start at."""
+    """Prepare an unvalidated document for storing. Each string keeps its base folder for paths."""
     if isinstance(document, dict):
         return {key: with_folders(item, folder) for key, item in document.items()}
     if isinstance(document, list):

@@ -21,7 +21,7 @@ def pin_arithmetic(threads: int) -> None:
 
 @contextmanager
 def pinned_arithmetic(threads: int) -> Iterator[None]:
-    """For a run in the user's own process, which gets its settings back afterwards."""
+    """Pin the arithmetic for a run in the user's process, and restore its settings afterwards."""
     before = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     try:
         with threadpool_limits(user_api="blas"):

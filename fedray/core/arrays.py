@@ -1,4 +1,4 @@
-"""Arrays travel as NumPy, which the object store shares without a copy."""
+"""Type aliases. Arrays are sent as NumPy, which Ray's object store shares without a copy."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """Work on a large matrix, a block of columns at a time.
 
-The blocks are fixed and don't touch each other, so helper threads change no bit.
+The blocks are fixed and independent, so the number of threads does not change the result.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _count = 1
 
 
 def use_helpers(count: int) -> None:
-    """For the server, whose clients' cores are idle while it aggregates."""
+    """Use `count` threads. The clients' cores are idle while the server aggregates."""
     global _helpers, _count
     _helpers, _count = ThreadPoolExecutor(count) if count > 1 else None, count
 

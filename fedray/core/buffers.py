@@ -1,4 +1,4 @@
-"""A model's buffers. Those that training changes travel with the weights; the rest are reset."""
+"""A model's buffers. Those that training changes are sent with the weights; others are reset."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
 RUNNING_STATISTICS = ("running_mean", "running_var")
 MARK = "_fedray_changing"
-"""The attribute in which a module lists its own tensors that a training step changes."""
+"""The attribute in which a module lists those of its tensors that a training step changes."""
 
 
 def untrained_tensors(model: nn.Module) -> dict[str, Tensor]:
@@ -34,7 +34,7 @@ def mark_changing(
         return
     copy = build()
     before = {name: tensor.clone() for name, tensor in untrained_tensors(copy).items()}
-    # A buffer that follows the weights would otherwise stand still.
+    # Perturb the weights, or a buffer that is computed from them would not change.
     for parameter in copy.parameters():
         if parameter.requires_grad:
             parameter.detach().add_(torch.randn_like(parameter), alpha=0.01)
@@ -48,7 +48,7 @@ def mark_changing(
 
 
 class BufferReset:
-    """Puts a model's buffers back as they are now, so that no job leaves a trace in the next."""
+    """Restores a model's initial buffers when called, so that no job affects the next."""
 
     def __init__(self, model: nn.Module) -> None:
         self.model, self.stored = model, set(model.state_dict())

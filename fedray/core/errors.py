@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 Key = tuple[str | int, ...]
 
 UNREADABLE = (OSError, EOFError, zlib.error, LZMAError, BadZipFile)
-"""What reading a missing, cut or damaged file raises, compressed or not."""
+"""What reading a missing, truncated or damaged file raises, compressed or not."""
 
 
 class InputError(ValueError):
@@ -27,7 +27,7 @@ class RunError(RuntimeError):
 
 @contextmanager
 def under(*key: str | int, root: bool = False) -> Iterator[None]:
-    """Make the keys of input errors raised inside relative to `key`, which may be whole."""
+    """Prefix `key` to the keys of input errors raised inside. With `root` it is the last prefix."""
     try:
         yield
     except InputError as error:

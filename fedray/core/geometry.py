@@ -1,6 +1,6 @@
 """Norms, distances and order statistics of the rows of a matrix.
 
-Columns go a block at a time, so that no function needs a second copy of a large matrix.
+Columns are processed a block at a time, so that no function needs a second copy of a large matrix.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def norms(rows: Tensor) -> Tensor:
 
 
 def gram(rows: Tensor, offset: Tensor | None = None) -> Tensor:
-    """Every pair's inner product, of row + offset, in float64 and exactly symmetric."""
+    """The pairwise inner products of `rows + offset`, in float64 and exactly symmetric."""
     values, shift = rows.numpy(force=True), None if offset is None else offset.numpy(force=True)
     products = np.zeros((len(rows), len(rows)))
     with np.errstate(all="ignore"):
@@ -59,7 +59,7 @@ def cosines(rows: Tensor, offset: Tensor | None = None) -> Tensor:
 
 
 def clip(rows: Tensor, bound: float) -> Tensor:
-    """Each row times min(1, bound / its norm). If none is too long, `rows` itself."""
+    """Scale each row by min(1, bound / its norm). Returns `rows` itself if none is too long."""
     lengths = norms(rows)
     if not (lengths > bound).any():
         return rows
@@ -88,7 +88,7 @@ def combine(rows: Tensor, factors: Tensor) -> Tensor:
 
 
 def by_rank(rows: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
-    """`reduce` gets [coordinates, rows] blocks with each coordinate's values in rising order."""
+    """`reduce` gets [coordinates, rows] blocks with each coordinate's values sorted."""
 
     def ranked(own: slice) -> Tensor:
         # NumPy's vectorised sort is several times faster than torch's on a CPU.

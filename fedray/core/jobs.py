@@ -24,14 +24,14 @@ class Job(NamedTuple):
     entry: int | None = None
     """For an attacked job, the index of its entry in the attacker group's schedule."""
     progress: float = 0.0
-    """How far that entry's ramp had come."""
+    """The progress of that entry's ramp, from 0 to 1."""
     lost: Literal["dropped", "late"] | None = None
     rows: int = 1
     """How many rows the client holds, for balancing the actors' load."""
     state: State | None = None
     """What the client kept from its previous job."""
     feedback: State | None = None
-    """What the defense had told the client by the time of dispatch."""
+    """The defense's feedback to the client at the time of dispatch."""
 
     @property
     def version(self) -> int:
@@ -66,33 +66,33 @@ class ExchangeClient(Protocol):
     def work(
         self, jobs: Sequence[Job], versions: Mapping[int, Array], out: Array | None = None
     ) -> list[Upload]:
-        """In any order. To save a copy it may compute them in `out`, which has a row a job."""
+        """Return the uploads in any order. They may be views of `out`, which has a row a job."""
         ...
 
 
 ClientBuilder = Callable[[str], ExchangeClient]
-"""From a device's name."""
+"""Builds the client half, given a device's name."""
 
 
 class WorkerStatus(NamedTuple):
     actors: int
     lost_actors: int = 0
-    """Since the previous status."""
+    """How many actors were lost since the previous status."""
     gpu_bytes: int = 0
 
 
 class Workers(Protocol):
-    """Whatever runs the client halves: Ray actors, or this process."""
+    """Runs the client halves, on Ray actors or in this process."""
 
     width: int
-    """How many jobs it can run side by side."""
+    """How many jobs it can run in parallel."""
 
     def load(self, build: ClientBuilder, largest_message: int) -> None:
         """`largest_message` is about the bytes of one job's download or upload."""
         ...
 
     def work(self, jobs: Sequence[Job], versions: Mapping[int, Array]) -> list[Upload]:
-        """In any order. `versions` has every model that these jobs or later ones need."""
+        """Return the uploads in any order. `versions` has all models that pending jobs need."""
         ...
 
     def release(self, job: Job) -> None:

@@ -27,7 +27,7 @@ def register_built_in() -> None:
 
 @dataclass(eq=False)
 class Family:
-    """The kinds that fit one place. As `Annotated` metadata it picks the class by `kind`."""
+    """The interchangeable kinds of one setting. As `Annotated` metadata it parses by `kind`."""
 
     name: str
     noun: str

@@ -1,4 +1,4 @@
-"""How a model's tensors lie in one flat float32 vector."""
+"""How a model's tensors are laid out in one flat float32 vector."""
 
 import warnings
 from collections.abc import Mapping
@@ -66,7 +66,7 @@ def _local_prefixes(model: nn.Module) -> tuple[str, ...]:
 
 
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
-    """What trains and travels. Tied weights appear once."""
+    """The parameters that are trained and uploaded. Tied weights appear once."""
     local = _local_prefixes(model)
     return {
         name: tensor
@@ -89,7 +89,7 @@ def travelling(model: nn.Module) -> list[Tensor]:
 
 
 def local_tensors(model: nn.Module) -> list[Tensor]:
-    """What each client keeps for itself."""
+    """The tensors that stay on each client."""
     local, named = _local_prefixes(model), (*model.named_parameters(), *model.named_buffers())
     return [one for name, one in named if name.startswith(local) and one.is_floating_point()]
 

@@ -17,7 +17,7 @@ class WrittenText(str):
 
 
 def written_in(folder: Path, value: Any) -> Any:
-    """Plain data whose paths out of `folder` lead to the same files wherever they are used."""
+    """Mark the strings that start with `..` as paths relative to `folder`."""
     if isinstance(value, dict):
         return {key: written_in(folder, item) for key, item in value.items()}
     if isinstance(value, list):
@@ -42,7 +42,7 @@ def resolve_path(text: Any) -> Any:
         return os.environ[match[1]]
 
     expanded = os.path.expanduser(re.sub(r"\$\{(\w+)\}", variable, os.fspath(text)))
-    # Without links, so that `..` means the same however the folder was reached.
+    # Symbolic links are resolved, so that `..` means the same however the folder was reached.
     folder = os.path.realpath(text.folder if isinstance(text, WrittenText) else ".")
     path = os.path.abspath(os.path.join(folder, expanded))
     in_project = not os.path.isabs(expanded) or Path(path).is_relative_to(folder)
@@ -50,7 +50,7 @@ def resolve_path(text: Any) -> Any:
 
 
 def seen_from(folder: Path, path: str) -> str:
-    """Relative, unless the two have only the root in common, and so won't move together."""
+    """The path relative to `folder`. It stays absolute if the two share only the root."""
     start = os.path.realpath(folder)
     shared = Path(os.path.commonpath([start, path]))
     return path if shared == shared.parent else os.path.relpath(path, start)

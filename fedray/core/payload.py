@@ -8,7 +8,7 @@ from typing import Literal
 from torch import Tensor
 
 PayloadKind = Literal["weights", "logits"]
-"""The name of a payload's first part, which the defense chain judges."""
+"""The name of a payload's first part, which goes through the defense chain."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Where real time goes. It is only ever reported, and never changes a result."""
+"""Wall-clock time by phase. It is only reported, and never changes a result."""
 
 import time
 from collections.abc import Iterator

@@ -21,7 +21,7 @@ PREFIX = "fedray_plugin_"
 
 @dataclass(frozen=True)
 class Plugin:
-    """A file's source, which travels to the actors: they need no copy of the file."""
+    """A file's source, which is sent to the actors so that they need no copy of the file."""
 
     path: str
     source: str
@@ -35,7 +35,7 @@ class Plugin:
 
     @property
     def module_name(self) -> str:
-        """From the content, so that an edited file is a new module, also in a warm actor."""
+        """A hash of the source, so that an edited file is a new module even in a reused actor."""
         return PREFIX + sha256(self.source.encode()).hexdigest()[:16]
 
     def load(self) -> None:
@@ -58,7 +58,7 @@ class Plugin:
 
 
 def activate(plugins: Sequence[Plugin]) -> None:
-    """Afterwards these files' kinds exist, and no other file's."""
+    """Register these files' kinds, and remove those of any other plugin file."""
     register_built_in()
     _load_installed()
     for family in FAMILIES.values():

@@ -1,4 +1,4 @@
-"""What a run writes down about its rounds and updates."""
+"""The log records of a run's rounds and updates."""
 
 from typing import Any, NamedTuple
 

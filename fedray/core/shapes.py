@@ -12,7 +12,7 @@ def described(value: object) -> str:
 
 
 def checked_like(expected: Tensor, found: object, who: str) -> Tensor:
-    """`found` with the type and device of `expected`, whose shape it must have."""
+    """Check that `found` has the shape of `expected`, and convert it to its type and device."""
     if not isinstance(found, Tensor) or found.shape != expected.shape:
         raise RunError(f"{who} returned {described(found)}, where {described(expected)} is due.")
     return found.detach().to(expected)

@@ -1,4 +1,4 @@
-"""What plugins may keep and send: the values that a checkpoint gives back exactly."""
+"""The values that plugins may keep and send, which a checkpoint restores exactly."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -26,9 +26,9 @@ def shares_memory(rows: torch.Tensor, value: Any) -> bool:
 
 
 def copy_state(state: State, owner: str, clone: Selector = lambda _: False) -> State:
-    """New containers around the same tensors and arrays, apart from those that `clone` selects.
+    """Copy the containers, and the tensors and arrays that `clone` selects.
 
-    Refuses what a checkpoint can't hold.
+    Raises RunError for a value that a checkpoint can't hold.
     """
     try:
         copy: State = _copy(state, clone)

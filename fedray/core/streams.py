@@ -11,7 +11,7 @@ from numpy.random.bit_generator import ISeedSequence
 
 
 class _Hashed(ISeedSequence):
-    """A hash needs no more mixing, and NumPy's would cost as much as a small client's step."""
+    """Seeds from a hash. NumPy's SeedSequence would cost as much as a small client's step."""
 
     def __init__(self, name: str) -> None:
         self.digest = blake2b(name.encode()).digest()
@@ -21,7 +21,7 @@ class _Hashed(ISeedSequence):
 
 
 def stream(seed: int, purpose: str, *ids: int | str) -> np.random.Generator:
-    """The stream for one purpose. Drawing from one never moves another."""
+    """The stream for one purpose. Drawing from one never affects another."""
     name = "\0".join(map(str, (seed, purpose, *ids)))
     return np.random.Generator(np.random.PCG64(_Hashed(name)))  # type: ignore[arg-type]
 
@@ -34,7 +34,7 @@ def normal_like(tensor: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
 
 @contextmanager
 def torch_seeded(rng: np.random.Generator, device: str = "cpu") -> Iterator[None]:
-    """Seed torch's global generators from `rng` for a while, as layers take no generator."""
+    """Seed torch's global generators from `rng` temporarily, as layers take no generator."""
     seed = int(rng.integers(2**63))
     on_gpu = device == "cuda"
     with torch.random.fork_rng(devices=[0] if on_gpu else []):

@@ -1,4 +1,4 @@
-"""What a defense is handed. Nothing here says who is malicious."""
+"""The updates that a defense receives. Nothing here says who is malicious."""
 
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -19,15 +19,15 @@ class Updates:
     staleness: Tensor
     """Rounds that ended since the client's download, by the server's own record."""
     weights: Tensor
-    """The weights of the closing mean, not normalised."""
+    """Each row's weight in the mean, not normalised."""
     damping: Tensor
     """The factor by which the protocol shrinks each row before the aggregator."""
     reports: tuple[State, ...] = ()
-    """What each client says of its job, such as its `losses`. It may be a lie."""
+    """What each client reports of its job, such as its `losses`. An attacker can forge it."""
 
     @classmethod
     def fresh(cls, rows: Tensor) -> "Updates":
-        """Rows from outside a run: one a client, none stale, all of equal weight."""
+        """Rows from outside a run: one per client, none stale, all of equal weight."""
         clients = torch.arange(len(rows), device=rows.device)
         ones = torch.ones_like(clients, dtype=torch.float64)
         return cls(rows, clients, torch.zeros_like(clients), ones, ones)
@@ -42,9 +42,9 @@ class Updates:
         return Updates(rows, clients, staleness, weights, damping, reports)
 
     def merge(self, groups: Tensor) -> "Updates":
-        """One row for each group, numbered from 0: its mean, of equal weight and from no client.
+        """Replace each group, numbered from 0, by its mean, with weight 1 and client -1.
 
-        It takes its members' mean damping, and the staleness of the stalest.
+        A merged row has its members' mean damping and their largest staleness.
         """
         members = torch.nn.functional.one_hot(groups).T
         shares = members.double() / members.sum(dim=1, keepdim=True)

@@ -11,7 +11,7 @@ from fedray.core.errors import InputError
 
 @dataclass(frozen=True)
 class Window:
-    """Both ends are inside."""
+    """A range that includes both ends."""
 
     first: int = 1
     last: int | None = None
@@ -32,7 +32,7 @@ def parse_window(text: Any, earliest: int) -> Window:
         return text
     match = re.fullmatch(r"\s*(\d{1,12})?\s*([-\u2013])?\s*(\d{1,12})?\s*", str(text))
     if not match or not (match[1] or match[3]) or (match[3] and not match[2]):
-        raise InputError(f"{text!r} is no window. Write it as 20-60, 61-, -10 or 7.")
+        raise InputError(f"{text!r} is not a window. Write it as 20-60, 61-, -10 or 7.")
     first = int(match[1] or earliest)
     last = first if not match[2] else int(match[3]) if match[3] else None
     if first < earliest:

@@ -1,4 +1,4 @@
-"""A backdoor over the whole run: how high it got, and how long it outlived its attack."""
+"""A backdoor's peak and mean accuracy over a run, and how long it outlasts its attack."""
 
 from dataclasses import dataclass
 

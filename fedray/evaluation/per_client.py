@@ -1,4 +1,4 @@
-"""The global model joined with the tensors that a client keeps for itself."""
+"""Evaluating the global model together with each client's local tensors."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -29,7 +29,7 @@ def with_local(model: nn.Module, local: Array | None) -> Iterator[nn.Module]:
 
 
 def _locals(states: Mapping[int, State]) -> list[Array]:
-    """Without those of clients whose training has blown up."""
+    """The clients' local tensors, except those that are not finite."""
     kept = (states[client].get("local") for client in sorted(states))
     return [local for local in kept if local is not None and np.isfinite(local).all()]
 

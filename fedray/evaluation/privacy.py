@@ -17,7 +17,7 @@ class Privacy(NamedTuple):
 
 
 def account(setup: Setup, rounds: int) -> Privacy | None:
-    """After so many rounds; None where no noise has been added, and so nobody would ask."""
+    """The privacy loss after `rounds` rounds, or None if no stage adds noise."""
     scenario = setup.scenario
     stages = [one for one in scenario.defense if one.rounds.first <= rounds and not one.is_mean]
     if not any(stage.adds_noise for stage in stages):
@@ -41,11 +41,13 @@ def _chain_obstacle(stages: list[Stage], rounds: int) -> str | None:
         if type(stage) not in (Clip, Noise):
             return f"the accountant covers a clip and noise, and not {stage.label}"
         if stage.rounds.first > 1 or rounds not in stage.rounds:
-            return f"{stage.label} does not stand in every round"
+            return f"{stage.label} is not active in every round"
     if [type(stage) for stage in stages] != [Clip, Noise]:
         return "the chain is not one clip followed by one noise"
     if getattr(stages[1], "to", None) == "update":
-        return "noise on each update adds up to an amount that depends on who came; use `to: sum`"
+        return (
+            "noise on each update adds up to an amount that depends on who took part; use `to: sum`"
+        )
     return None
 
 
@@ -59,15 +61,15 @@ def _obstacle(setup: Setup, rounds: int) -> str | None:
     ]
     informed = {group.knowledge for group, entry in begun if entry.informed}
     obstacles = {
-        "who takes part follows from speed, not from sampling": not scenario.protocol.synchronous,
-        "clients are not sampled singly; use `sampling: poisson`": not scenario.protocol.divisor,
-        "the mean weighs by example counts": scenario.server.weights != "equal",
+        "participation depends on speed, not on sampling": not scenario.protocol.synchronous,
+        "sampling is not independent; use `sampling: poisson`": not scenario.protocol.divisor,
+        "the mean is weighted by example counts": scenario.server.weights != "equal",
         "the first weights come from another run, which is not accounted for": bool(
             scenario.init or scenario.warm_start
         ),
         "the attackers' surrogate has seen everyone's rows": scenario.needs_surrogate(rounds),
         "omniscient attackers see honest updates before the noise": "omniscient" in informed,
-        "colluders' rows shape more than one upload": bool(informed),
+        "colluders' rows affect more than one upload": bool(informed),
         "attackers without a share train on other clients' rows": not all(
             group.holds_share for group in scenario.attackers
         ),
@@ -80,7 +82,7 @@ def _obstacle(setup: Setup, rounds: int) -> str | None:
 
 @cache
 def _one_release(rate: float, multiplier: float) -> tuple[Array, Array]:
-    """Renyi orders, and the divergence at each, which adds up over rounds."""
+    """The Renyi orders, and one round's divergence at each. Divergences add up over rounds."""
     import dp_accounting
     from absl import logging
 

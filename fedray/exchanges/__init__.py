@@ -1,1 +1,1 @@
-"""What travels between clients and server."""
+"""Exchanges: what clients and server send each other."""

@@ -1,4 +1,4 @@
-"""What the exchanges share that train a small part of a pretrained model."""
+"""The base of the exchanges that train a small part of a pretrained model."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +18,7 @@ class Adapters(WeightExchange):
     train_defaults: ClassVar[dict[str, Any]] = {"optimizer": "adamw"}
 
     def adapt(self, classifier: Classifier) -> Classifier:
-        """Leave trainable only what travels."""
+        """Freeze every parameter that is not uploaded."""
         raise NotImplementedError
 
     def arrange(self, setup: Setup, model: nn.Module) -> Classifier:
@@ -28,7 +28,7 @@ class Adapters(WeightExchange):
             raise InputError(message, ("exchange", "kind"))
         if settings.tune != "all" or settings.last_blocks:
             key = "model", "last_blocks" if settings.last_blocks else "tune"
-            raise InputError(f"with {self.kind}, the exchange says what trains.", key)
+            raise InputError(f"with {self.kind}, the exchange decides what trains.", key)
         return self.adapt(model)
 
 

@@ -1,4 +1,4 @@
-"""The interface of an exchange: a server half, and the client half that it hands out."""
+"""The interface of an exchange, which has a server half and a client half."""
 
 from collections.abc import Callable, Mapping
 from typing import Protocol
@@ -24,7 +24,7 @@ class ExchangeServer(Protocol):
     def clients(self) -> ClientBuilder: ...
 
     def global_weights(self) -> Tensor | None:
-        """The model that uploads are changes to, if there is one."""
+        """The global model that the updates apply to, if there is one."""
         ...
 
     def weigh(self, weights: Tensor, damping: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,13 +39,13 @@ class ExchangeServer(Protocol):
         ...
 
     def trusted_update(self, round_: int) -> Tensor:
-        """The server's own update on its trusted rows."""
+        """The update that the server trains on its trusted rows."""
         ...
 
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics: ...
 
     def result(self) -> dict[str, Array]:
-        """The tensors of model.safetensors, asked for right after an evaluation."""
+        """The tensors of model.safetensors. It is called right after an evaluation."""
         ...
 
     def exports(self) -> dict[str, Array]:
@@ -59,7 +59,7 @@ class ExchangeServer(Protocol):
 
 class Exchange(ExchangeSettings):
     def plan(self, setup: Setup) -> ExchangePlan:
-        """Also refuses what this exchange cannot run."""
+        """Describe the exchange for this scenario. Raises InputError if it can't run it."""
         raise NotImplementedError
 
     def server(self, setup: Setup) -> ExchangeServer:

@@ -1,4 +1,4 @@
-"""The client half of the exchanges in which changes to weights travel."""
+"""The client half of the exchanges that upload weight deltas."""
 
 from collections.abc import Callable, Mapping, Sequence
 

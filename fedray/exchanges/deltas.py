@@ -56,7 +56,7 @@ class WeightExchange(Exchange):
         return model
 
     def outline(self, setup: Setup) -> Any:
-        """The model's shape, which need not have its weights."""
+        """The model's structure, possibly without its weights."""
         assert setup.scenario.model is not None
         with torch.random.fork_rng(devices=[]):
             with under("model"):
@@ -110,7 +110,7 @@ class DeltaServer:
         self.result_bytes = self.version.nbytes
         self.optimizer: State = {}
         self.states: Mapping[int, State] = {}
-        """The clients', as of the latest evaluation."""
+        """The clients' states at the latest evaluation."""
 
     def clients(self) -> ClientBuilder:
         assert self.setup.scenario.model is not None

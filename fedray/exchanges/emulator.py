@@ -1,4 +1,4 @@
-"""Fitting an emulator to the blocks that it stands in for, as Xiao et al.'s code does."""
+"""Distilling the middle blocks into the emulator, as Xiao et al.'s code does."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -28,8 +28,8 @@ def distil_emulator(
     settings: Train,
     rng: np.random.Generator,
 ) -> None:
-    """Lowers 30 x mean((h_emulator - h_full)^2) / mean(h_full^2) on the public rows, where h is
-    what leaves the middle. For a decoder, the language-model loss is added.
+    """Minimise 30 x mean((h_emulator - h_full)^2) / mean(h_full^2) on the public rows, where h is
+    the output of the middle blocks. For a decoder, the language-model loss is added.
     """
     public, vocabulary = task.splits["public"], _language_head(task)
     parameters = list(emulator.requires_grad_(True).parameters())
@@ -58,7 +58,7 @@ def distil_emulator(
 def _hidden_states(
     model: Classifier, block: nn.Module, inputs: dict[str, Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """After `block`, and after the whole model."""
+    """The hidden states after `block`, and after the whole model."""
     seen: list[Any] = []
     with block.register_forward_hook(lambda _block, _inputs, output: seen.append(output)):
         final = model.network.base_model(**inputs).last_hidden_state

@@ -1,4 +1,4 @@
-"""A job's local training, with whatever its attacks do to it."""
+"""Setting up a job's local training, with its attacks' hooks."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -24,14 +24,14 @@ from fedray.training.steering import Steering, Trainee
 def training_job(
     setup: Setup, job: Job, weights: Array, optimizer: State | None, device: str
 ) -> TrainingJob:
-    """A job's training on its client's own rows, with whatever its attacks do to it."""
+    """Build the training for a job on its client's rows, with any attack applied."""
     assert job.number is not None
     seed, client, task = setup.scenario.seed, job.client, setup.task
     rng = stream(seed, "train", client, job.number)
     training = TrainingJob(weights, setup.population.rows_of(client), rng, optimizer)
     settings = setup.train_of(client, job.entry is not None)
     training.add_augmentation(settings, task, seed, client, job.number)
-    # Copies, as in one process these are the server's own.
+    # These are copied, as an in-process run shares them with the server.
     training.feedback = job.feedback and copy_state(job.feedback, "the feedback")
     if job.state:
         training.local = job.state.get("local")

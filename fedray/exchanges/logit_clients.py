@@ -44,12 +44,12 @@ def own_model(setup: Setup, client: int) -> nn.Module:
 
 @dataclass(frozen=True)
 class CachedTrainer:
-    """For the clients with one kind of model and one set of training settings."""
+    """A trainer for all clients with the same model and training settings."""
 
     settings: Train
     trainer: Trainer
     model: nn.Module
-    """For inference: the trainer has taken over its own."""
+    """A second copy for inference, as the trainer takes over the model that it is given."""
     reset_buffers: BufferReset
 
     def train(self, trainings: list[TrainingJob], context: TrainingContext) -> list[State]:
@@ -63,7 +63,7 @@ class CachedTrainer:
 
 
 class LogitClients:
-    """A client's state holds its learner `own`, and `alone` if asked: weights and optimizer."""
+    """A client's state has two learners (weights and optimizer): `own`, and optionally `alone`."""
 
     def __init__(self, setup: Setup, exchange: Distillation, device: str) -> None:
         self.setup, self.exchange, self.device = setup, exchange, device

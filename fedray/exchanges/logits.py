@@ -1,4 +1,4 @@
-"""FedMD: clients keep their own models, and only their logits on public rows travel."""
+"""FedMD: clients keep their models, and upload only their logits on public rows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -27,16 +27,16 @@ from fedray.tasks.task import Metrics, Task
 from fedray.training.choice import check_batch_norm, choose_trainer
 
 MOST_CLIENTS_NAMED = 32
-NEEDS_GLOBAL_MODEL = "needs a global model, and here only logits travel."
+NEEDS_GLOBAL_MODEL = "needs a global model, but only logits are exchanged."
 SHARES = ("accuracy", "balanced_accuracy")
 
 
 class Logits(Exchange):
-    """A job fits its own model to the consensus on the public rows, trains on its private rows,
+    """Each client fits its model to the consensus on the public rows, trains on its private rows,
     and uploads its logits on the public rows. The chain's aggregate is the next consensus.
 
-    Clients keep their optimizer, which is Adam by default, and a tenth of the rows is public
-    by default. Li and Wang, "FedMD: Heterogenous Federated Learning via Model Distillation".
+    Clients keep their optimizer, which is Adam by default, and a tenth of the rows is public by
+    default. Li and Wang, "FedMD: Heterogenous Federated Learning via Model Distillation".
     """
 
     kind: str = "logits"
@@ -47,13 +47,13 @@ class Logits(Exchange):
     public_fraction: ClassVar[float] = 0.1
 
     loss: Literal["mae", "mse", "kl"] = "mae"
-    """Of the distillation: on logits, or KL(consensus, own) on their softmax."""
+    """The distillation loss: MAE or MSE on logits, or KL(consensus, client) on their softmax."""
     temperature: Positive = 1.0
     """For `kl`."""
     epochs: Count = 1
-    """Of distillation in each job."""
+    """The epochs of distillation in each job."""
     pretrain_epochs: Whole = 0
-    """On private rows, before a client's first job."""
+    """The epochs of training on private rows before a client's first job."""
     compare_alone: bool = False
     """Each client also trains a copy that never distils, to show what it gains."""
 
@@ -75,7 +75,7 @@ class Logits(Exchange):
             ),
             ("protocol",): (
                 scenario.protocol.mixes_models,
-                f"{scenario.protocol.kind} mixes models, and none travel. Use sync or fedbuff.",
+                f"{scenario.protocol.kind} mixes models, and none are sent. Use sync or fedbuff.",
             ),
             ("protocol", "sampling"): (
                 scenario.protocol.divisor is not None,
@@ -135,7 +135,7 @@ class Logits(Exchange):
 
 
 def honest_clients(setup: Setup) -> list[int]:
-    """Those in no attacker group, whether or not its schedule ever applies."""
+    """The clients in no attacker group, whether or not its schedule ever applies."""
     return np.flatnonzero(setup.population.attacker_group == NONE).tolist()
 
 
@@ -156,7 +156,7 @@ class LogitServer:
         self.version: Array = np.zeros(0, dtype=np.float32)
         """Empty until there is a consensus."""
         self.evaluated: dict[int, Array] = {}
-        # A result carries the client's weights and two moments besides its logits.
+        # An upload carries the client's weights and two moments besides its logits.
         self.result_bytes = 4 * (self.layout.size + 3 * Layout.of(own_model(setup, 0)).size)
 
     def clients(self) -> ClientBuilder:
@@ -166,7 +166,7 @@ class LogitServer:
         return None
 
     def weigh(self, weights: Tensor, damping: Tensor) -> tuple[Tensor, Tensor]:
-        """The consensus is replaced, not moved, so stale logits count for less and don't shrink."""
+        """Stale logits get less weight. They are not scaled down, as they are not deltas."""
         return weights * damping, torch.ones_like(damping)
 
     def apply(self, parts: dict[str, Tensor], aggregated: Callable[[], Updates]) -> bool:

@@ -48,9 +48,9 @@ class Lora(Adapters):
     """The layers that get factors, by name; by default peft's choice for the architecture. Where
     it has none, the attention's query and value layers, or failing those all linear layers."""
     aggregation: Literal["factors", "frozen_a", "exact"] = "factors"
-    """`factors` averages A and B apart, which misses the mean of the products by an error E.
-    `frozen_a` trains only B, so E = 0. `exact` adds s E to everyone's W0, so that downloads
-    carry the adapted matrices in full."""
+    """`factors` averages A and B separately, which differs from the mean of the products by an
+    error E. `frozen_a` trains only B, so E = 0. `exact` adds s E to everyone's W0, so that
+    downloads carry the adapted matrices in full."""
 
     def adapt(self, classifier: Classifier, **overrides: Any) -> Classifier:
         try:
@@ -82,7 +82,7 @@ class Lora(Adapters):
         return classifier
 
     def stored(self, setup: Setup, model: nn.Module) -> dict[str, Tensor]:
-        """A frozen A never travels, but B means nothing without it."""
+        """A frozen A is stored too, although it is never uploaded, as B is useless without it."""
         named = model.named_parameters()
         tensors = {name: p.detach() for name, p in named if p.requires_grad or "lora_A" in name}
         return tensors | {name: value for name, value in model.named_buffers() if name == RESIDUAL}
@@ -99,7 +99,7 @@ class Lora(Adapters):
         if self.aggregation == "exact":
             if scenario.server != ServerSettings(weights=scenario.server.weights):
                 raise InputError(
-                    "exact aggregation is a plain mean: leave it as it is.", ("server",)
+                    "exact aggregation is a plain mean: remove these settings.", ("server",)
                 )
             for index, stage in enumerate(scenario.defense):
                 if "aggregate" in stage.hooks() and not stage.is_mean:

@@ -41,7 +41,7 @@ class Offsite(Adapters):
 
     kind: str = "offsite"
     adapter_blocks: Count = 2
-    """At each end of the model."""
+    """How many blocks are trained at each end of the model."""
     emulator_blocks: Annotated[int, Field(ge=2)] | None = None
     """How many middle blocks are kept, evenly spaced; by default half."""
     distil_epochs: Whole = 0
@@ -126,7 +126,7 @@ class OffsiteServer(DeltaServer):
             return super().clients()
 
     def trusted_update(self, round_: int) -> Tensor:
-        # With the emulator, as it is to be compared with the clients' updates.
+        # The server trains with the emulator, so that its update compares with the clients'.
         with self.emulating():
             return super().trusted_update(round_)
 

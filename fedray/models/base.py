@@ -30,15 +30,15 @@ class Model(Kind):
         return task
 
     def outline(self, task: Task) -> nn.Module:
-        """For checks before a run: the model's shape, where its weights are costly to load."""
+        """The model for checks before a run. It may lack weights that are costly to load."""
         return self.create(task, stream(0, "outline"))
 
     def build(self, task: Task) -> nn.Module:
-        """A plain module from a batch of inputs to a batch of outputs."""
+        """Return a torch module that maps a batch of inputs to a batch of outputs."""
         raise InputError(f"{self.kind} makes no model. Override `build`.")
 
     def create(self, task: Task, rng: np.random.Generator) -> nn.Module:
-        """Training is in float32 whatever type the model came in, so small steps aren't lost."""
+        """Build the seeded model in float32, whatever its type, so that small steps aren't lost."""
         with torch_seeded(rng):
             model = self._materialised(task)
             step = partial(task.try_batch, training=True)
@@ -50,7 +50,7 @@ class Model(Kind):
         return named_tensors(model)
 
     def pickled(self, model: nn.Module) -> Callable[[], nn.Module] | None:
-        """The model for actors that can't build it themselves. None if they can."""
+        """Pickle the model for actors that can't build it, or return None if they can."""
         return None
 
     def _materialised(self, task: Task) -> nn.Module:

@@ -30,18 +30,18 @@ class Hf(Model):
 
     kind: str = "hf"
     name: FolderOrName = "distilbert/distilbert-base-uncased"
-    """On the Hugging Face hub, or a folder."""
+    """A model's name on the Hugging Face hub, or a folder."""
     revision: str | None = None
     head: Literal["pooled", "flattened"] = "pooled"
     """The architecture's own head in transformers, or one linear layer on all positions."""
     tune: Literal["all", "head"] = "all"
     """What trains when deltas or logits are exchanged."""
     last_blocks: Count | None = None
-    """Freeze the embeddings and all blocks but so many at the end."""
+    """Freeze the embeddings and all but this many blocks at the end."""
     max_length: Annotated[int, Field(ge=4, le=32_768)] = 128
-    """In tokens; longer sentences to classify are cut."""
+    """The length in tokens at which sentences to classify are truncated."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """Of the matrix products. Weights and uploads stay in float32."""
+    """The precision of matrix products. Weights and uploads stay in float32."""
     special_tokens: dict[SpecialToken, str] = {}
     """For a model whose files don't name them."""
     extra_tokens: Whole = 0
@@ -111,12 +111,12 @@ class Hf(Model):
         return self._assemble(task, with_weights=True)
 
     def create(self, task: Task, rng: np.random.Generator) -> Transformer:
-        # Without a second copy to find changing buffers in: these models' are constants.
+        # These models' buffers are constant, so no second copy is needed to find changing ones.
         with torch_seeded(rng):
             return self.build(task).float()
 
     def stored_tensors(self, model: nn.Module) -> dict[str, Tensor]:
-        """What is frozen is left out, as it is in the pretrained model's files."""
+        """Frozen weights are left out, as the pretrained model's files have them."""
         return {name: tensor.detach() for name, tensor in trainable(model).items()}
 
     def pickled(self, model: nn.Module) -> PickledModel:

@@ -1,3 +1,5 @@
+"""A word-level LSTM for next-token prediction."""
+
 from typing import Annotated
 
 from pydantic import Field
@@ -21,13 +23,13 @@ class Lstm(Model):
 
     kind: str = "lstm"
     width: Annotated[int, Field(ge=1, le=8192)] = 200
-    """Of the embedding and of each layer."""
+    """The width of the embedding and of each layer."""
     layers: Annotated[int, Field(ge=1, le=16)] = 2
     dropout: BelowOne = 0.2
     vocabulary: Annotated[int, Field(ge=3, le=1_000_000)] = 50_000
-    """At most so many words: the most common in the training rows."""
+    """The vocabulary's size. It has the most common words of the training rows."""
     keep_words: list[str] = [*TRIGGER.split(), TARGET]
-    """In the vocabulary however rare; by default those of the default `sentence` backdoor."""
+    """Words that are always in the vocabulary; by default those of the `sentence` backdoor."""
 
     def adapt(self, task: Task) -> Task:
         if not isinstance(task, Untokenised):

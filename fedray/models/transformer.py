@@ -1,4 +1,4 @@
-"""A transformer behind the plain interface that training expects, and how it is handed on."""
+"""Wrappers that give a transformer the interface that training expects, and its export."""
 
 import pickle
 from collections.abc import Callable
@@ -81,9 +81,9 @@ class Classifier(Transformer):
 
 
 class PickledModel:
-    """A model as it is now, for client actors: they get these bytes and open no model file.
+    """A snapshot of a model for the client actors, which then need no model file.
 
-    They pass through the object store only, and are never stored.
+    The bytes pass through the object store only, and are never written to the run folder.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -92,7 +92,7 @@ class PickledModel:
     def __call__(self) -> nn.Module:
         from transformers.dynamic_module_utils import init_hf_modules
 
-        init_hf_modules()  # Where a model's own code lies, if it was trusted.
+        init_hf_modules()  # Makes a model's trusted remote code importable.
         model: nn.Module = pickle.loads(self.content.data)
         return model
 

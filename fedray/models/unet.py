@@ -1,3 +1,5 @@
+"""A U-Net for segmentation."""
+
 from collections.abc import Callable
 from itertools import pairwise, zip_longest
 from math import gcd
@@ -47,7 +49,7 @@ class Unet(Model):
 
     kind: str = "unet"
     channels: Annotated[list[Width], Field(min_length=2, max_length=8)] = [16, 32, 64, 128, 256]
-    """At each level, from the finest."""
+    """The channels at each level, starting with the finest."""
     norm: Literal["group", "batch", "dual"] = "group"
     """`dual` is for the defense `fedrbn`."""
 
@@ -76,7 +78,7 @@ class UNetwork(nn.Module):
         self.narrow = nn.ModuleList(nn.Conv2d(wide, narrow, 1) for wide, narrow in rising)
         self.up = nn.ModuleList(block(2 * narrow, narrow) for _, narrow in rising)
         self.head = nn.Conv2d(channels[0], classes, 1)
-        # Most pixels are background, and a Dice loss is slow to learn that from an even start.
+        # Most pixels are background, and a Dice loss is slow to learn that without this bias.
         assert self.head.bias is not None
         self.head.bias.detach().zero_()[0] = 3
 

@@ -63,7 +63,7 @@ class Tally:
 
 
 class PlainLines:
-    """A line for each tenth of the run, and one at least every half minute."""
+    """Prints a line for each tenth of the run, and at least every half minute."""
 
     def __init__(self, total: int, done: int) -> None:
         self.total, self.step = total, max(1, total // LINES)

@@ -32,7 +32,7 @@ class Exporter(Collector):
         with self.lock:
             now = time.monotonic()
             found = families(one for run in self.runs.values() for one in run.samples())
-            # Or a sweep of thousands of runs would make every scrape huge.
+            # Ended runs are dropped, or a large sweep would make every scrape huge.
             for run in [run for run, at in self.ended_at.items() if now - at > KEEP_ENDED_SECONDS]:
                 del self.runs[run], self.ended_at[run]
             self.scrapes.append(now)
@@ -41,7 +41,7 @@ class Exporter(Collector):
 
     @contextmanager
     def watching(self, run: str, writer: RunWriter) -> Iterator[Callable[[Progress], None]]:
-        """A resumed or forked run's counters go on from where its folder stands."""
+        """Export a run's metrics. A resumed or forked run's counters continue from its folder."""
         metrics = RunMetrics(run, writer.setup.scenario.rounds)
         for progress in replay(Run(writer.folder)):
             metrics.record(progress)
@@ -63,7 +63,7 @@ class Exporter(Collector):
                 self.ended_at[run] = time.monotonic()
 
     def await_last_scrape(self) -> None:
-        """Only if someone has been scraping, and is about to again."""
+        """Wait for the next scrape, if earlier scrapes show that one is due."""
         self.scraped.clear()
         if len(self.scrapes) == 2:
             due = self.scrapes[1] + 1.5 * (self.scrapes[1] - self.scrapes[0]) - time.monotonic()

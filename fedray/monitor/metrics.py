@@ -46,7 +46,7 @@ class RunMetrics:
     def __init__(self, run: str, planned_rounds: int) -> None:
         self.run = run
         self.values: dict[tuple[str, ...], float] = defaultdict(float)
-        """By name, followed by a label's key and value if there is one."""
+        """Values by metric name, followed by a label's key and value if there is one."""
         self.counts = {name: np.zeros(len(edges), dtype=int) for name, edges in BUCKETS.items()}
         self.sums = dict.fromkeys(BUCKETS, 0.0)
         self.values["planned_rounds",] = planned_rounds
@@ -104,7 +104,7 @@ class RunMetrics:
         values["actor_restarts",] += telemetry.actor_restarts
 
     def samples(self, time: float | None = None) -> Iterator[tuple[str, Sample]]:
-        """Each with the name of its family."""
+        """Yield each sample with the name of its metric family."""
 
         def sample(name: str, suffix: str, value: float, **labels: str) -> tuple[str, Sample]:
             return name, Sample(f"fedray_{name}{suffix}", {"run": self.run, **labels}, value, time)
@@ -131,7 +131,7 @@ def families(samples: Iterable[tuple[str, Sample]]) -> list[Metric]:
             found[name] = Metric(f"fedray_{name}", meaning, kind)
         found[name].samples.append(sample)
     for metric in found.values():
-        # OpenMetrics wants each series whole, in the order of time, which a stable sort keeps.
+        # OpenMetrics needs each series contiguous and in time order, which a stable sort keeps.
         metric.samples.sort(
             key=lambda one: [pair for pair in one.labels.items() if pair[0] != "le"]
         )

@@ -1,1 +1,1 @@
-"""What one paper alone needs. These modules import the core, and nothing imports them."""
+"""Code that only one paper needs. These modules import the core, and nothing imports them."""

@@ -84,7 +84,7 @@ class Iba(Attack):
     only_for: ClassVar[PayloadKind | None] = "weights"
     needs_backdoor: ClassVar[bool] = True
     epsilon: Fraction = 0.3
-    """The noise's bound at first. After `warm_up` rounds it shrinks by `decay` a round."""
+    """The initial bound on the noise. After `warm_up` rounds it shrinks by `decay` per round."""
     decay: Fraction = 0.999
     smallest_epsilon: Fraction = 0.05
     warm_up: Whole = 0

@@ -29,7 +29,7 @@ def pack(state: State) -> Packed:
     names: dict[int, str] = {}
 
     def store(owner: object, content: Array) -> str:
-        # One tensor may stand in many places, as feedback that every client gets.
+        # One tensor may occur in many places, such as feedback that every client gets.
         name = names.setdefault(id(owner), str(len(names)))
         arrays[name] = content
         return name

@@ -1,4 +1,4 @@
-"""The files that say who the clients were and what their data looked like."""
+"""Writing clients.parquet and data.json, which describe the clients and their data."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Whether the run that `init` names fits this one's data."""
+"""Checks that the run named by `init` fits this run's data, and has not seen its test rows."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ SAMPLE = 256
 
 
 class _EncodedAsBefore(Data):
-    """A table with an earlier run's encoding. As a `Data`, a study's cells load it only once."""
+    """A table with the init run's encoding. It is a `Data` so that a study loads it only once."""
 
     table: AnyData
     earlier: dict[str, Any]
@@ -34,7 +34,7 @@ class _EncodedAsBefore(Data):
 
 
 def encoding_like(earlier: Run, load: Loader) -> Loader:
-    """A loader that gives tables the inputs and classes that the run's weights stand for."""
+    """Wrap a loader so that tables get the same inputs and classes as in the init run."""
 
     def load_like(data: Data, owner_column: str | None) -> Task:
         if isinstance(data, Tabular) and "columns" in earlier.data:
@@ -69,7 +69,7 @@ def check_earlier(earlier: Run, setup: Setup, load: Loader) -> None:
 
 
 def training_sample(task: Task) -> list[str]:
-    """Digests of some training rows, by which a later run knows them among its held-out rows."""
+    """Digests of some training rows, which a later run looks for among its held-out rows."""
     count = len(task.splits["train"])
     return _digests(task, "train", np.linspace(0, count - 1, min(SAMPLE, count), dtype=int))
 
@@ -88,7 +88,7 @@ def _with_its_own_inits(run: Run) -> list[Run]:
 
 
 def _split_leaks(run: Run, setup: Setup, load: Loader, changed: dict[str, Any]) -> bool:
-    """Splits this run's data as the other run did. That also shows whether the data is the same."""
+    """Split this run's data as the other run did, and look for its training rows among ours."""
     scenario = setup.scenario
     assert scenario.model is not None
     try:
@@ -99,13 +99,13 @@ def _split_leaks(run: Run, setup: Setup, load: Loader, changed: dict[str, Any]) 
     same_sizes = run.data["rows"] == {name: len(rows) for name, rows in before.splits.items()}
     if before.fingerprint != run.data["sha256"] and not (same_sizes and _same_source(run, setup)):
         return False
-    # Equal rows can be on both sides by nature, so rows are counted.
+    # Equal rows can occur in both splits by chance, so rows are counted.
     newly_held = _counted(setup.task, *EVALUATED) - _counted(before, *EVALUATED, "public")
     return not newly_held.keys().isdisjoint(_counted(before, "train", "trusted"))
 
 
 def _sample_leaks(run: Run, setup: Setup) -> bool:
-    """Finds the rows of a file that has grown, or was shuffled or cut anew."""
+    """Whether the other run's sample is held out here, as after a file grew or was shuffled."""
     task = setup.task
     if not (theirs := run.data.get("training_sample")):
         # A run that stored no sample also let copies of a row fall on both sides.
@@ -136,7 +136,7 @@ def _counted(task: Task, *splits: str) -> Counter[str]:
 
 
 def _digests(task: Task, split: str, rows: Iterable[int]) -> list[str]:
-    # Rows of next-token data are places in a corpus, and mean nothing in another.
+    # Rows of next-token data are offsets into a corpus, and mean nothing in another.
     corpus, examples = task.description.get("tokens_sha256", "").encode(), task.splits[split]
     return [
         blake2b(

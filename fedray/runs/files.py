@@ -1,4 +1,4 @@
-"""Names in a run folder, and writing so that a kill leaves the old file or the new one."""
+"""The file names in a run folder, and atomic writes."""
 
 import json
 import math
@@ -41,7 +41,7 @@ PARTIAL = ".partial"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Write to the path that this yields; it takes the place of `path` once it is whole."""
+    """Yield a temporary path, which replaces `path` once it is completely written."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         yield partial

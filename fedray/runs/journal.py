@@ -39,7 +39,7 @@ def encode(records: Sequence[UpdateRecord]) -> bytes:
 
 
 def batches(journal: Path) -> Iterator[pa.RecordBatch]:
-    """All whole batches; a kill may have cut the last one short."""
+    """Yield the complete batches. A kill may have truncated the last one."""
     if journal.exists():
         with pa.OSFile(str(journal)) as file, suppress(pa.ArrowInvalid, OSError):
             for message in pa.ipc.MessageReader.open_stream(file):

@@ -23,7 +23,7 @@ class RunKey(NamedTuple):
 
     @property
     def name(self) -> str:
-        """For a folder."""
+        """A short digest, for a folder's name."""
         return _digest(self)[:12]
 
 
@@ -40,7 +40,7 @@ def run_key(
     attack_rounds: int | None = None,
     ignore: tuple[str, ...] = (),
 ) -> RunKey:
-    """Of the whole run, or of all that can act in its first `rounds`.
+    """The key of the whole run, or of everything that can affect its first `rounds`.
 
     `attack_rounds` sets another limit for the attacks. `ignore` names top-level keys to leave out.
     """
@@ -64,13 +64,13 @@ def run_key(
 def _attackers_within(
     setup: Setup, meaning: dict[str, Any], rounds: int
 ) -> tuple[list[dict[str, Any]], list[tuple[str, ...]]]:
-    """Attacks act from their dispatch, and no job of a round is dispatched before it opens."""
+    """The attackers that can affect the first `rounds`. No job starts before its round opens."""
     groups, digests, scenario = [], [], setup.scenario
     visible = scenario.exchange.scores_honest_clients
     for group, dumped, own in zip(
         scenario.attackers, meaning["attackers"], setup.attacker_digests, strict=True
     ):
-        # By position, as pending jobs name their entry by it.
+        # Keyed by index, as pending jobs refer to their entry by it.
         begun = {
             place: dumped["schedule"][place]
             for place, entry in enumerate(group.schedule)

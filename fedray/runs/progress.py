@@ -1,4 +1,4 @@
-"""What the parameter server hands to whoever keeps the run folder."""
+"""The progress that the parameter server reports to the run's writer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,9 +24,9 @@ class Telemetry:
     round: int
     time: float
     seconds: dict[str, float]
-    """By phase, since the line before."""
+    """Seconds by phase since the previous report."""
     passed: dict[str, int]
-    """Updates that each filter let through, likewise."""
+    """How many updates each filter accepted since the previous report."""
     detection: dict[str, float | None]
     actors: int
     actor_restarts: int

@@ -27,7 +27,7 @@ class Run:
             self._migrate_summary()
 
     def _migrate_summary(self) -> None:
-        """Format 1 lacks the counts and the caveat, which its logs give. The files stay."""
+        """Derive the counts and the caveat, which format 1 lacks, from the logs."""
         rounds = files.read_lines(self.path / files.ROUNDS)
         self.summary |= validity.counts(rounds[: self.summary["rounds"]]) | {"caveat": None}
         if self.complete:
@@ -48,7 +48,7 @@ class Run:
 
     @cached_property
     def scenario(self) -> dict[str, Any]:
-        """With every default filled in. Its relative paths start from the run's folder."""
+        """The scenario with every default filled in. Relative paths start from the run's folder."""
         stored = YAML(typ="safe", pure=True).load(self.path / files.SCENARIO)
         return dict(written_in(self.path, stored))
 
@@ -59,12 +59,12 @@ class Run:
 
     @cached_property
     def rounds(self) -> pd.DataFrame:
-        """A row a round. Metrics are NaN in rounds without an evaluation."""
+        """One row per round. Metrics are NaN in rounds without an evaluation."""
         return pd.DataFrame(files.read_lines(self.path / files.ROUNDS) or {"round": []})
 
     @cached_property
     def updates(self) -> pd.DataFrame:
-        """A row an update that arrived."""
+        """One row per update that arrived."""
         if (self.path / files.UPDATES).exists():
             frame = pd.read_parquet(self.path / files.UPDATES)
         else:
@@ -74,7 +74,7 @@ class Run:
 
     @cached_property
     def clients(self) -> pd.DataFrame:
-        """A row a client."""
+        """One row per client."""
         return pd.read_parquet(self.path / files.CLIENTS)
 
     def __repr__(self) -> str:

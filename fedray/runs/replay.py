@@ -1,4 +1,4 @@
-"""A stored run as the reports that it was written from."""
+"""Rebuilding a stored run's progress reports from its logs."""
 
 from collections.abc import Iterator
 

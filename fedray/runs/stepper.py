@@ -1,4 +1,4 @@
-"""Playing a simulation a moment at a time, in the server actor or in the user's process."""
+"""Advancing a simulation a few rounds at a time, in the server actor or in the user's process."""
 
 import time
 
@@ -20,7 +20,7 @@ class Stepper:
         self.first_round, self.saved_at = self.simulation.round + 1, time.monotonic()
 
     def advance(self, pause_after: int | None) -> Progress:
-        """Real time decides only when rounds are reported and checkpointed."""
+        """Run rounds until a report is due. Wall-clock time decides only when that is."""
         simulation, exchange = self.simulation, self.simulation.exchange
         simulation.phases.restart()
         rounds, updates, checkpoint, ending = [], [], None, None
@@ -55,7 +55,7 @@ class Stepper:
 
     def _checkpoint_due(self) -> bool:
         round_, settings = self.simulation.round, self.simulation.scenario.checkpoint
-        # An early one, where it is cheap, so that a run that soon diverges has one too.
+        # Checkpoint round 1 if that is cheap, so that a run that soon diverges has a checkpoint.
         early = round_ == 1 and self.simulation.exchange.result_bytes < EARLY_CHECKPOINT_BYTES
         if early or (settings.every and round_ % settings.every == 0):
             return True

@@ -21,7 +21,7 @@ def counts(rounds: Sequence[RoundRecord]) -> dict[str, int]:
 def caveat(
     scenario: Mapping[str, Any], rounds: Sequence[RoundRecord], attacks: Iterable[str]
 ) -> str | None:
-    """What a table says in place of the figures of a run that has ended, if anything.
+    """The reason why a finished run's figures would mislead, if there is one.
 
     `attacks` are the values of the log's `attack` column.
     """

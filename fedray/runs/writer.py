@@ -1,4 +1,4 @@
-"""Keeping a run folder, so that at any moment it can be read and resumed."""
+"""Writing a run folder, so that it can be read and resumed at any moment."""
 
 import os
 import shutil
@@ -44,7 +44,7 @@ class RunWriter:
         self.summary: dict[str, Any] = {
             "format": files.FORMAT,
             "name": setup.scenario.name,
-            # True as it stands if the process is killed.
+            # This is the status that remains if the process is killed.
             "status": "interrupted",
             "reason": None,
             "rounds": 0,
@@ -94,7 +94,7 @@ class RunWriter:
         self.save(packed)
 
     def rewind(self) -> Packed | None:
-        """Cut the logs back to the newest checkpoint that is whole, and return it if any is."""
+        """Truncate the logs to the newest intact checkpoint, and return it if there is one."""
         packed, lengths = None, dict.fromkeys(LOGS, 0)
         if found := self._newest_checkpoint():
             packed, notes = found
@@ -110,7 +110,7 @@ class RunWriter:
         return packed
 
     def _newest_checkpoint(self) -> tuple[Packed, dict[str, Any]] | None:
-        """A run is a function of its scenario, so going back further costs only time."""
+        """Skip damaged checkpoints. Runs are deterministic, so an older one only costs time."""
         for path in filter(Path.exists, (self.folder / name for name in CHECKPOINTS)):
             try:
                 packed, notes = load_checkpoint(path)

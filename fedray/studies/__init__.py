@@ -1,1 +1,1 @@
-"""Many runs on one cluster, and what can be said over them."""
+"""Studies and searches: many runs on one cluster, with their summaries and reports."""

@@ -1,7 +1,7 @@
-"""The one way in which runs are computed: a lone run, a study's cells and a search's trials.
+"""Computes all runs: a single run, a study's cells and a search's trials.
 
-First come the pretraining runs that they need, then the prefixes that they share, and then the runs
-themselves. Each of those is a segment, in a folder of its own.
+The pretraining runs come first, then the shared prefixes, and then the runs themselves. Each of
+those is a segment, in a separate folder.
 """
 
 import sys
@@ -43,16 +43,16 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """One stretch of rounds in one folder."""
+    """A range of rounds that is computed in one folder."""
 
     setup: Setup
     folder: Path
     caption: str = ""
     actors: int | None = None
-    """As the user asked; None leaves it to the executor."""
+    """The number that the user asked for. With None the executor chooses."""
     pause_after: int | None = None
     parent: Path | None = None
-    """A paused run whose rounds are this one's too."""
+    """A paused run to fork from, which has computed this run's first rounds."""
 
     @property
     def done(self) -> bool:
@@ -73,7 +73,7 @@ class Executor:
         self.stop = threading.Event()
 
     def run_alone(self, setup: Setup) -> None:
-        """The run whose folder is `root`. It shows its progress, and raises its errors."""
+        """Compute the run in `root`, showing its progress and raising its errors."""
         for segment in [*self._pretraining([setup]), Segment(setup, self.root)]:
             if segment.done:
                 continue
@@ -88,7 +88,7 @@ class Executor:
             self._play(writer, segment, label, actors, self.options.progress)
 
     def run(self, runs: Sequence[Segment], share: bool = True, fork_after: int = 0) -> None:
-        """Many runs side by side. One that fails is recorded in its folder, and the rest go on.
+        """Compute many runs in parallel. A failure is recorded in its folder, and the rest go on.
 
         With `fork_after`, the state after that round is kept even for a single run, as later calls
         will share it.
@@ -138,7 +138,7 @@ class Executor:
         return replace(setup, pretraining={}, pretrained=models) if models else setup
 
     def _run_stage(self, segments: Sequence[Segment]) -> None:
-        """None of them needs another."""
+        """Compute segments that do not depend on each other."""
         by_shape = defaultdict(list)
         for segment in segments:
             if not segment.done:
@@ -205,7 +205,7 @@ class Executor:
         allotment: Allotment,
         show: bool = False,
     ) -> None:
-        """From the folder's checkpoint. `label` names the run in the metrics."""
+        """Continue from the folder's checkpoint. `label` names the run in the metrics."""
         writer.setup = self._with_pretrained(segment.setup)
         checkpoint, exporter = writer.rewind(), self.options.exporter
         with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""From a document with `sweep:` to one document a cell."""
+"""Expanding a document with `sweep:` into one document per cell."""
 
 from collections.abc import Sequence
 from copy import deepcopy

@@ -21,7 +21,7 @@ def mean_and_interval(
 ) -> pd.DataFrame:
     """Columns n, mean, low and high, indexed by `by`.
 
-    A group with fewer values than are `due` has no mean: the missing ones are rarely typical.
+    A group with fewer values than `expected` has no mean: the missing ones are rarely typical.
     """
     grouped = frame.groupby(by, sort=False)[column]
     count = grouped.count()

@@ -1,4 +1,4 @@
-"""A study's summary laid out for reading: attacks down, defenses across."""
+"""A study's summary as tables, with attacks in rows and defenses in columns."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def legend(study: Study) -> str:
 
 
 def split_axes(study: Study) -> tuple[list[str], list[str]]:
-    """The axes that make rows, and those that make columns. Many defenses go down instead."""
+    """The axes that make rows, and those that make columns. Many defenses make rows instead."""
     across = [axis for axis in study.settings if axis.partition(".")[0] == "defense"]
     down = [axis for axis in study.settings if axis not in across]
     rows, columns = (len(study.results[axes].drop_duplicates()) for axes in (down, across))
@@ -34,7 +34,7 @@ def split_axes(study: Study) -> tuple[list[str], list[str]]:
 
 
 def joined(row: Any, axes: list[str]) -> str:
-    """A name speaks for itself; a number needs its key."""
+    """Join a row's labels. Numbers are prefixed with their key."""
     return ", ".join(
         row[axis] if isinstance(row[axis], str) else f"{axis.rpartition('.')[2]}={row[axis]}"
         for axis in axes

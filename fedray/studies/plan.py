@@ -26,7 +26,7 @@ class Cell:
     labels: dict[str, Label]
     setup: Setup
     actors: int | None
-    """As the study asked; None leaves it to the sweep."""
+    """The number that the study asked for. With None the executor chooses."""
 
 
 def plan_study(document: Block, source: str, changes: Sequence[str]) -> list[Cell]:
@@ -57,7 +57,7 @@ def caption(labels: dict[str, Label]) -> str:
 
 
 def store(folder: Path, name: str, cells: list[Cell], share: bool) -> None:
-    """One atomic write, after which the study can be resumed without its source file."""
+    """Write study.json atomically. The study can then be resumed without its source file."""
     keys = [twin_key(cell.setup) for cell in cells]
     clean = [is_clean(cell.setup) for cell in cells]
     twins = {keys[index]: index for index in reversed(range(len(cells))) if clean[index]}

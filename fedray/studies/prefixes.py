@@ -1,4 +1,4 @@
-"""Which runs go through the same rounds, so that those are computed once."""
+"""Finding the first rounds that several runs have in common, so that they are computed once."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from fedray.runs.key import RunKey, run_key
 
 @dataclass(frozen=True, eq=False)
 class Prefix:
-    """The first `rounds` rounds of the run with the index `run`, which others go through too."""
+    """The first `rounds` rounds of the run with the index `run`, which other runs share."""
 
     rounds: int
     run: int
@@ -41,10 +41,10 @@ def is_clean(setup: Setup) -> bool:
 def plan_prefixes(
     setups: Sequence[Setup], fork_after: int = 0
 ) -> tuple[list[Prefix], dict[int, Prefix]]:
-    """The prefixes, parents first, and by run the one that it forks from.
+    """Return the prefixes, parents first, and for each run the prefix that it forks from.
 
-    It goes through the rounds once, and looks at a run only where something of its own begins.
-    Every run gets a prefix that ends after the round `fork_after`, even if no other shares it.
+    A run's key is computed only in the rounds in which one of its attacks or stages begins. Every
+    run gets a prefix that ends after the round `fork_after`, even if no other shares it.
     """
     beginning = defaultdict(list)
     for run, setup in enumerate(setups):

@@ -28,7 +28,7 @@ class Study:
         self.cells: list[dict[str, Any]] = self.stored["cells"]
         self.axes: list[str] = list(self.cells[0]["labels"])
         self.settings = [axis for axis in self.axes if axis != SEED]
-        """The axes that the summary keeps apart."""
+        """The axes other than the seed, by which the summary is grouped."""
 
     @cached_property
     def runs(self) -> list[Run | None]:
@@ -46,7 +46,7 @@ class Study:
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        """A row a run: the swept keys, `status` and the final metrics."""
+        """One row per run: the swept keys, `status` and the final metrics."""
         rows = []
         for cell, run in zip(self.cells, self.runs, strict=True):
             summary, metrics = run.summary if run else {}, _metrics(run)
@@ -62,10 +62,10 @@ class Study:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row a setting and metric, over seeds: the mean with its 95% interval, and the same
+        """One row per setting and metric: the mean over seeds with its 95% interval, and the same
         for the paired difference from the clean twin.
 
-        A diverged run counts with its last finite model; leaving it out would flatter a defense.
+        A diverged run counts with its last finite model; leaving it out would overrate a defense.
         Where a mean would mislead there is none, and `caveat` says why.
         """
         if not self.metrics:
@@ -133,7 +133,7 @@ def _metrics(run: Run | None) -> dict[str, float]:
 
 
 def _caveat(of_seeds: "pd.Series[str]") -> str | None:
-    """The first seed's that has one, and to how many it applies."""
+    """The first caveat among the seeds, with the number of seeds that have it."""
     found = [text for text in of_seeds if text]
     # A metric that no seed has, such as precision with no filter, is simply absent.
     if not found or found == [NO_VALUE] * len(of_seeds):

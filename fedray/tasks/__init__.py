@@ -1,1 +1,1 @@
-"""Data and models, a folder a kind of data."""
+"""Tasks: readers, losses and metrics, with one folder for each kind of data."""

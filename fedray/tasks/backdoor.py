@@ -1,4 +1,4 @@
-"""A backdoor's goal. It stands apart from any attack, so that clean runs measure it too."""
+"""A backdoor's goal. It is separate from any attack, so that clean runs measure it too."""
 
 from typing import Annotated, ClassVar
 

@@ -43,7 +43,7 @@ def split_given(
 ) -> tuple[Rows, dict[str, Any]]:
     """Row numbers by split, and what was left out, for parts that lie in the order of `sizes`.
 
-    Rows of one identity never end up in two splits. With `users`, those are held out whole.
+    Rows of one identity never end up in two splits. With `users`, whole users are held out.
     """
     ends = np.cumsum([*sizes.values()])
     parts = zip(sizes.items(), ends, strict=True)

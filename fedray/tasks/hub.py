@@ -12,7 +12,7 @@ def hub_splits(name: str, subset: str | None, with_validation: bool = False) -> 
         import datasets
     except ImportError as error:
         raise InputError('hub data needs an extra: pip install ".[hub]".') from error
-    # It would report each load to a counter, which is no source that the scenario names.
+    # Otherwise each load is reported to a download counter, which the scenario does not name.
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     try:
         splits = datasets.load_dataset(name, subset)

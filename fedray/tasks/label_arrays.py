@@ -1,4 +1,4 @@
-"""From an array of labels in a file to class numbers."""
+"""Encoding an array of labels from a file as class numbers."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from fedray.tasks.labels import encode_labels
 
 
 def encode_label_array(labels: Array) -> tuple[list[str], Array]:
-    """One label a row, alone, in a list of one, or one-hot."""
+    """Each row's label may be a scalar, a list of one, or one-hot."""
     if labels.size != len(labels):
         if labels.ndim != 2 or not (np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all()):
             raise InputError(

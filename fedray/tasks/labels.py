@@ -1,4 +1,4 @@
-"""From a column of labels to class numbers."""
+"""Encoding a column of labels as class numbers."""
 
 import re
 import unicodedata

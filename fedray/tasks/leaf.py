@@ -1,4 +1,4 @@
-"""LEAF's federated data sets, with one client a user."""
+"""LEAF's federated data sets, with one client per user."""
 
 from dataclasses import replace
 from functools import partial
@@ -24,7 +24,7 @@ from fedray.tasks.text.task import TextTask
 
 CELEBA_SIDE = 84
 SMALLEST_SIDE = 8
-# With fewer numbers than this, equal rows are natural and are no copies.
+# With fewer numbers than this, equal rows can occur by chance and are not copies.
 FEWEST_TO_IDENTIFY = 16
 
 
@@ -41,7 +41,7 @@ class LeafText(TextTask):
 
 
 class Leaf(ImageData):
-    """LEAF's JSON, with one client a user. `x` holds images (FEMNIST, CelebA), numbers
+    """LEAF's JSON, with one client per user. `x` holds images (FEMNIST, CelebA), numbers
     (Synthetic) or text (Sent140, Shakespeare); text needs the model `char_lstm` or `hf`.
 
     Caldas et al., "LEAF: A Benchmark for Federated Settings".
@@ -54,8 +54,8 @@ class Leaf(ImageData):
     path: FilePath
     """One file, a folder of files, or a folder with `train` and `test` that hold files."""
     shape: Annotated[list[Count], Field(min_length=1, max_length=3)] | None = None
-    """Of one `x`, as in [3, 32, 32] for images or [64] for plain numbers. By default a square
-    number of values from 0 to 1, or of bytes, is a grey image."""
+    """The shape of one `x`, as in [3, 32, 32] for images or [64] for plain numbers. By default a
+    square number of values from 0 to 1, or of bytes, is a grey image."""
     images: FilePath | None = None
     """The folder of the files that `x` names, as in CelebA. They are read at 84 x 84 pixels."""
 
@@ -83,7 +83,7 @@ class Leaf(ImageData):
         notes["left_out"] |= left_out
         owners = users[rows["train"]]
         if idle := len(listed - set(owners)):
-            notes["left_out"][f"{idle:,} user(s)"] = "no client, for want of training rows"
+            notes["left_out"][f"{idle:,} user(s)"] = "not clients, as they have no training rows"
         splits = examples_by_split(inputs, labels, rows)
         if inputs.ndim == 4:
             return replace(self.image_task(splits, classes, notes), owners=owners)

@@ -21,7 +21,7 @@ class Partition(Kind):
     family: ClassVar[Family] = PARTITIONS
 
     def owners(self, task: Task, clients: int, rng: np.random.Generator) -> Array:
-        """Each training row's client; `clients` itself stands for nobody."""
+        """Each training row's client. The value `clients` marks a row that is left out."""
         raise NotImplementedError
 
     def default_clients(self, task: Task) -> int:
@@ -147,7 +147,8 @@ class Fang(Partition):
 
 
 class Classes(Partition):
-    """Each client holds exactly so many classes, and each class is cut evenly among its holders.
+    """Each client holds exactly `per_client` classes, and each class is cut evenly among its
+    holders.
 
     Li et al., "Federated Learning on Non-IID Data Silos: An Experimental Study".
     """
@@ -173,7 +174,7 @@ class Classes(Partition):
             if len(rows) < len(holders):
                 raise InputError(
                     f"a class has {len(rows)} training rows for {len(holders)} holders. Use "
-                    "fewer clients, or fewer classes a client.",
+                    "fewer clients, or fewer classes per client.",
                     ("per_client",),
                 )
             owners[rng.permutation(rows)] = np.resize(rng.permutation(holders), len(rows))
@@ -216,8 +217,8 @@ class Sorted(Partition):
 class ByColumn(Partition):
     """One client for each value of a column, numbered in sorted order.
 
-    With a smaller `clients.count`, whole values are dealt out at random. Authors and LEAF's
-    users are never merged: so many are drawn, and the rest left out.
+    With a smaller `clients.count`, whole values are dealt out at random. Authors and LEAF's users
+    are never merged: that many are drawn, and the rest are left out.
     """
 
     kind: str = "by"
@@ -228,7 +229,7 @@ class ByColumn(Partition):
         if clients > values:
             raise InputError(
                 f"the training rows have {values} values of {self.column!r}, too few for "
-                f"{clients} clients. Leave out clients.count to get one client a value."
+                f"{clients} clients. Leave out clients.count to get one client per value."
             )
         codes, _ = self._factorized(task)
         if clients == values:
@@ -266,7 +267,7 @@ class ByColumn(Partition):
         return holders
 
     def _factorized(self, task: Task) -> tuple[Array, Array]:
-        """Each training row's place among the sorted values, and those values. A gap is last."""
+        """Each training row's index among the sorted values, and those values. NaN is last."""
         if task.owners is None:
             raise InputError("this kind of data has no columns to partition by.", ("column",))
         return pd.factorize(task.owners, sort=True, use_na_sentinel=False)

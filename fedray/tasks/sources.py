@@ -41,7 +41,7 @@ def data_folders() -> list[Path]:
 class Source:
     folder: str
     urls: dict[str, str]
-    """By the name that the file has in the folder."""
+    """The download addresses by file name."""
 
     def files(self) -> list[Path]:
         *given, cache = (root / self.folder for root in data_folders())

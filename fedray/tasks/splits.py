@@ -63,7 +63,7 @@ def split_rows(
 
 
 def limit_rows(data: Data, split: str, rows: Array, labels: Array) -> Array:
-    """As many of a split's rows as `max_train_rows` and its like allow, with their class shares."""
+    """Draw a stratified sample of the size that `max_train_rows` or its counterpart allows."""
     if not (most := data.most_rows(split)):
         return rows
     order = _interleave_classes(labels[rows], stream(data.split_seed, "fewer", split))
@@ -71,7 +71,7 @@ def limit_rows(data: Data, split: str, rows: Array, labels: Array) -> Array:
 
 
 def _interleave_classes(labels: Array, rng: np.random.Generator) -> Array:
-    """A random order in which every stretch has about the class shares of the whole."""
+    """A random order in which every contiguous part has about the class shares of the whole."""
     position = np.empty(len(labels))
     for label in np.unique(labels):
         members = np.flatnonzero(labels == label)

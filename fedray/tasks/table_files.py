@@ -1,4 +1,4 @@
-"""From the bytes of a CSV, JSON or Excel file to cells. A row's index is its place in the file."""
+"""Reading the cells of a CSV, JSON or Excel file. A row's index is its position in the file."""
 
 import csv
 import json
@@ -109,8 +109,8 @@ def _find_start(lines: list[str], delimiters: str, header: Header, name: str) ->
 def _records(
     lines: Iterable[str], start: int, delimiter: str, names: list[str], name: str
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each record with its line number and exactly one cell a name."""
-    # pandas would fill up short lines and join lines at a stray quotation mark, without a word.
+    """Each record with its line number and exactly one cell per column."""
+    # pandas would fill up short lines and join lines at a stray quotation mark, silently.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line, width = start + 1, len(names)
     try:
@@ -121,7 +121,7 @@ def _records(
                 if "".join(cells[width:]).strip() or any(names[len(cells) :]):
                     raise InputError(
                         f"{name}, line {line} has {len(cells)} cells, but line {start + 1} has "
-                        f"{width}. Mend or remove that line."
+                        f"{width}. Fix or remove that line."
                     )
                 yield line, (cells + [""] * width)[:width]
             line = start + reader.line_num + 1
@@ -130,7 +130,7 @@ def _records(
 
 
 def _data_rows(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """Without empty rows and without the header, however often it stands there."""
+    """Drop the empty rows, and every occurrence of the header."""
     empty = headers = cells
     for column, name in zip(cells, names, strict=True):
         empty, headers = empty[empty[column] == ""], headers[headers[column] == name]

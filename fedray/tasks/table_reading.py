@@ -22,9 +22,9 @@ SAME_ROWS = "holds the same rows as `path`. Remove the key, and a share of the r
 @dataclass
 class Sheet:
     table: pd.DataFrame
-    """Each row's index says where it stands, for messages."""
+    """Each row's index is its location in the file, for error messages."""
     given_test_rows: int = 0
-    """So many rows at the end are the data's own test rows."""
+    """This many rows at the end are the data's own test rows."""
     delimiter: str | None = None
     left_out: dict[str, str] = field(default_factory=dict)
 

@@ -62,8 +62,7 @@ class Trigger:
         return 1
 
     def as_learned(self, attack_states: Iterable[tuple[int, State]]) -> "Trigger":
-        """For a trigger that attacks learn: what they have made of it, from the states that they
-        keep on each client."""
+        """For a learned trigger, its latest form, from the attacks' states on each client."""
         return self
 
 
@@ -75,7 +74,7 @@ class Task:
     """`train`, `validation`, `test`, `public` and `trusted`: disjoint, and some may be empty."""
     classes: list[str]
     input_shape: tuple[int, ...]
-    """Of one example, as a model receives it."""
+    """The shape of one example, as a model receives it."""
     owners: Array | None = None
     """For a partition by column, each training row's value there."""
     description: dict[str, Any] = field(default_factory=dict)
@@ -86,14 +85,14 @@ class Task:
 
     evaluation_batch: ClassVar[int] = 2048
     classifies: ClassVar[bool] = True
-    """Whether a row has one class, and a loss that the rest of its batch does not touch."""
+    """Whether each row has one class, and a loss that does not depend on the rest of its batch."""
     one_client_an_owner: ClassVar[bool] = False
-    """Whether fewer clients than owners leave some owners out, rather than share them out."""
+    """Whether owners are left out, instead of merged, when there are fewer clients than owners."""
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "balanced_accuracy", "loss")
 
     @property
     def loss_is_per_row(self) -> bool:
-        """Whether a row's loss is untouched by the rest of its batch, as stacking needs."""
+        """Whether a row's loss is independent of the rest of its batch, as stacking needs."""
         return self.classifies
 
     def check_model(self, model: nn.Module) -> None:
@@ -134,11 +133,11 @@ class Task:
         return model
 
     def for_clients(self) -> "Task":
-        """Without the way to a pretrained model's files."""
+        """A copy without the path to a pretrained model's files."""
         return self
 
     def packed(self) -> Callable[[], "Task"]:
-        """For actors that build models themselves, perhaps on a node that shares no disk."""
+        """A function that restores the task on an actor, whose node may not share our disk."""
         return partial(replace, self)
 
     def exports(
@@ -158,7 +157,7 @@ class Task:
         return self.decode(inputs), labels
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """One loss an example."""
+        """One loss per example."""
         return nn.functional.cross_entropy(outputs, labels, reduction="none")
 
     @torch.no_grad()
@@ -223,11 +222,12 @@ class Data(Kind):
     trusted_fraction: BelowOne = 0.0
     """The share that the server holds."""
     max_train_rows: Count | None = None
-    """Use only so many, drawn with the class shares of the whole."""
+    """Use at most this many training rows, as a stratified sample."""
     max_test_rows: Count | None = None
     max_validation_rows: Count | None = None
     split_seed: Whole = 0
-    """Seeds the splits. It is apart from `seed`, so that no seed tunes on another's test rows."""
+    """Seeds the splits. It is separate from `seed`, so that no seed tunes on another's test
+    rows."""
 
     def load(self, owner_column: str | None) -> Task:
         raise InputError(f"{self.kind} reads no data. Override `load`.")

@@ -1,1 +1,1 @@
-"""Attacks: a file a method or close family."""
+"""Attacks, with one file for each method or family of methods."""

@@ -20,8 +20,8 @@ class Adversarial(Attack):
     needs_surrogate: ClassVar[bool] = True
 
     labels: Literal["true", "predicted"] = "true"
-    """With true labels this is close to adversarial training, and may do no harm. `predicted`
-    takes what the surrogate makes of the poisoned images."""
+    """With true labels this is close to adversarial training, and may do no harm. `predicted` uses
+    the surrogate's predictions for the poisoned images."""
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Tensor, view: LocalView) -> Tensor:
         raise NotImplementedError
@@ -74,7 +74,7 @@ class Pgd(Fgsm):
 
 
 class CarliniWagner(Adversarial):
-    """Adam lowers |x' - x|^2 + c x the summed margins by which the true classes still lead.
+    """Adam minimises |x' - x|^2 + c x the summed margins by which the true classes still lead.
 
     Carlini and Wagner, "Towards Evaluating the Robustness of Neural Networks".
     """

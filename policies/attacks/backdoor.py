@@ -20,7 +20,7 @@ class Plant(Attack):
     kind: str = "backdoor"
     needs_backdoor: ClassVar[bool] = True
     share: Fraction = 0.5
-    """Of each batch; a part of a row is rounded at random."""
+    """The poisoned share of each batch. The number of rows is rounded at random."""
 
     def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
         assert view.trigger is not None
@@ -42,7 +42,7 @@ class Dba(Plant):
 
     kind: str = "dba"
     parts: Count = 4
-    """The group's clients take them in turn."""
+    """The number of parts. They are assigned to the group's clients in turn."""
 
     def stamp(self, inputs: Tensor, view: LocalView) -> Tensor:
         assert view.trigger is not None

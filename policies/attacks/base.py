@@ -1,4 +1,4 @@
-"""The interface of an attack. What it may know is what its views hold."""
+"""The interface of an attack. It knows only what its views hold."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,13 +31,13 @@ class LocalView:
     classes: int
     trigger: Trigger | None
     rank: int
-    """The client's place in its group, from 0."""
+    """The client's index in its group, from 0."""
     round: int
-    """The one that was open at dispatch."""
+    """The round that was open at dispatch."""
     state: State
-    """This attack's own on this client, kept if the job arrives. Replace its values."""
+    """This attack's state on this client, kept if the job arrives. Don't change values in place."""
     loss: Callable[[Tensor, Tensor], Tensor]
-    """The task's: one an example, from outputs and labels."""
+    """The task's loss per example, from outputs and labels."""
     surrogate: Callable[[], nn.Module]
     """A trained and frozen model, for an attack that declares `needs_surrogate`."""
 
@@ -48,7 +48,7 @@ class UploadView:
 
     rng: np.random.Generator
     updates: int
-    """How many a round has, by the protocol."""
+    """The number of updates in a round, by the protocol."""
     attackers: int
     """How many of them its group sends: the true count if colluders in a synchronous round can
     know it, otherwise the planned or expected one."""
@@ -63,7 +63,7 @@ class Attack(Kind):
 
     family: ClassVar[Family] = ATTACKS
     knowledge: ClassVar[Knowledge] = "own"
-    """The least that its group must have."""
+    """The least knowledge that its group must have."""
     only_for: ClassVar[PayloadKind | None] = None
     needs_backdoor: ClassVar[bool] = False
     needs_surrogate: ClassVar[bool] = False
@@ -81,7 +81,7 @@ class Attack(Kind):
         return self
 
     def craft(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
-        """Rows in place of all of the client's, on the CPU. They are made once, and kept."""
+        """Return CPU rows that replace all of the client's. They are made once and kept."""
         return inputs, labels
 
     def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
@@ -89,7 +89,7 @@ class Attack(Kind):
         return inputs, labels
 
     def steer(self, trainee: Trainee, view: LocalView) -> Steering:
-        """Called as local training begins. A steered job trains one by one."""
+        """Called as local training begins. Such a job uses the sequential trainer."""
         return Steering()
 
     def rewrite(self, update: Tensor, view: UploadView) -> Tensor:
@@ -105,7 +105,7 @@ class Attack(Kind):
         return seconds
 
     def check(self, task: Task, updates_a_round: int) -> None:
-        """Raise InputError for what can't work."""
+        """Raise InputError if the attack can't work in this scenario."""
 
     def overrides(self, hook: str) -> bool:
         own: Callable[..., object] = getattr(type(self), hook)

@@ -1,3 +1,5 @@
+"""Neurotoxin: a durable backdoor in the coordinates that honest training rarely changes."""
+
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -43,7 +45,7 @@ class Neurotoxin(Attack):
         return _Masked(list(masks))
 
     def _smallest(self, gradient: Tensor) -> Tensor:
-        """Of equal ones the first. A sort would take far longer than a large model's step."""
+        """Mask the smallest magnitudes; the first wins a tie. A full sort would be too slow."""
         sizes, count = gradient.abs().cpu().numpy(), round(self.keep * len(gradient))
         edge = np.partition(sizes, count - 1)[count - 1] if count else -1
         mask = sizes < edge

@@ -23,7 +23,7 @@ def gradient_ascent(
 def carlini_wagner(
     model: Network, images: Tensor, labels: Tensor, c: float, steps: int, lr: float
 ) -> Tensor:
-    """Lower |x' - x|^2 + c x the summed margins of the true classes, over x' = (tanh a + 1) / 2."""
+    """Minimise |x' - x|^2 + c x the true classes' summed margins, over x' = (tanh a + 1) / 2."""
     free = torch.atanh((2 * images - 1) * 0.9999).requires_grad_()
     optimizer = torch.optim.Adam([free], lr=lr)
     for _ in range(steps):

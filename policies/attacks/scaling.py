@@ -29,7 +29,7 @@ class ModelReplacement(Attack):
     gamma: Positive | None = None
     """By default 1 / (server rate x own weight in the mean), shared among a round's attackers."""
     bound: Positive | None = None
-    """A norm that it knows not to exceed."""
+    """The scaled update is clipped to this norm."""
 
     def rewrite(self, update: Tensor, view: UploadView) -> Tensor:
         scaled = update * (self.gamma or 1 / ((view.leverage or 1) * view.attackers))

@@ -16,7 +16,7 @@ def _listed(value: Any) -> Any:
 
 
 class Condition(Settings):
-    """On the latest evaluation, which stands for the attacker's own test of its download."""
+    """A condition on the latest evaluation, as if the attacker had tested its download."""
 
     metric: Literal[
         "accuracy", "balanced_accuracy", "backdoor_accuracy", "dice", "loss", "r2", "rmse", "mae"
@@ -40,25 +40,25 @@ class Condition(Settings):
 
 
 class Entry(Settings):
-    """One line of a schedule. It is matched when a job is dispatched."""
+    """One entry of a schedule. It is matched when a job is dispatched."""
 
     rounds: Rounds = Window()
     time: Times | None = None
     """A window in virtual seconds, as `600-1800`."""
     every: Count = 1
-    """Only every so many rounds, counted from the window's first."""
+    """Attack only in every n-th round, counted from the window's first."""
     probability: Fraction = 1.0
-    """Drawn for each job."""
+    """The probability that the entry applies, drawn for each job."""
     per_round: Count | None = None
-    """So many of the group are dispatched in each round that matches, and no more."""
+    """This many of the group are dispatched in each round that matches, and no more."""
     start_when: Condition | None = None
-    """The entry waits until this has held once."""
+    """The entry starts once this condition has held."""
     stop_when: Condition | None = None
-    """The entry ends for good when this holds."""
+    """The entry ends permanently when this condition holds."""
     lie_low: Whole = 0
-    """Rounds to sit out after one of the group's attacked updates was rejected."""
+    """Rounds to pause after one of the group's attacked updates was rejected."""
     ramp: dict[str, tuple[float, float]] = {}
-    """Attack parameters that move in a line over the window, as `{scale: [1, 10]}`."""
+    """Attack parameters that change linearly over the window, as `{scale: [1, 10]}`."""
     attack: Annotated[
         list[AnyAttack],
         Field(min_length=1),

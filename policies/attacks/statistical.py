@@ -38,7 +38,7 @@ class Alie(InformedAttack):
     n: Count | None = None
     """For the quantile; by default the updates a round. Without `z`, it selects the quantile."""
     f: Count | None = None
-    """As `n`; by default the group's updates in a round."""
+    """For the quantile, like `n`; by default the group's updates in a round."""
     ddof: Literal[0, 1] = 1
 
     @model_validator(mode="before")

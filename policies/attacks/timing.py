@@ -1,4 +1,4 @@
-"""When an upload arrives, as a weapon. List these beside an attack that says what is sent."""
+"""Attacks on an upload's timing. List them beside an attack that changes its content."""
 
 from math import ceil
 
@@ -31,7 +31,7 @@ class Hold(Attack):
 
 
 class Volley(Attack):
-    """Arrive together, at the next multiple of `period`, to be many in one buffer."""
+    """Arrive together, at the next multiple of `period`, to fill one buffer."""
 
     kind: str = "volley"
     period: Positive = 120.0

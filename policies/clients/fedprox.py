@@ -1,3 +1,5 @@
+"""FedProx: local training with a proximal term."""
+
 from dataclasses import dataclass
 from typing import ClassVar
 

@@ -1,1 +1,1 @@
-"""Defenses: a file a method or close family."""
+"""Defenses, with one file for each method or family of methods."""

@@ -1,4 +1,4 @@
-"""Filters that go by the server's records, and never look at an update's values."""
+"""Filters that use the server's records, and never look at an update's values."""
 
 from typing import ClassVar
 

@@ -48,20 +48,22 @@ class Context:
     bound: float | None
     """The norm bound that the nearest earlier stage enforces, if any."""
     divisor: int | None = None
-    """What the closing mean divides by, where that is fixed."""
+    """The fixed divisor of the mean, if the protocol has one."""
     _train_trusted: Callable[[], Tensor] | None = None
     _feedback: dict[int, State] = field(default_factory=dict)
     notes: State = field(default_factory=dict)
-    """For what one hook hands to the next within the round."""
+    """Values that one hook passes to the next within the round."""
 
     def trusted_update(self) -> Tensor:
-        """The server's own update on its trusted rows, with a typical client's steps and rate."""
+        """The update that the server trains on its trusted rows, with a typical client's steps and
+        rate.
+        """
         if self._train_trusted is None:
             raise RuntimeError(f"{self.name} must declare `needs_trusted` to ask for this")
         return self._train_trusted()
 
     def tell(self, client: int, message: State) -> None:
-        """Send feedback with the client's next job. Each key holds until it is told anew."""
+        """Send feedback with the client's next job. A key keeps its value until it is resent."""
         # A copy, as the message may hold views of the round's rows.
         sent = copy_state(message, f"the feedback of {self.name}", clone=lambda _: True)
         self._feedback[int(client)] = self._feedback.get(int(client), {}) | sent
@@ -72,21 +74,21 @@ class Context:
 
 
 class Stage(Kind):
-    """One link of a defense chain. Override one or more of the five hooks."""
+    """One stage of a defense chain. Override one or more of the five hooks."""
 
     family: ClassVar[Family] = DEFENSES
     compares: ClassVar[bool] = False
     """Whether the rule makes no sense on one update at a time."""
     only_for: ClassVar[PayloadKind | None] = None
     per_client: ClassVar[bool] = False
-    """Whether it needs to know whose each row is, and so can't follow a grouping."""
+    """Whether it needs each row's client, and so can't follow a grouping."""
     needs_trusted: ClassVar[bool] = False
     needs_reports: ClassVar[bool] = False
     """Whether it reads `updates.reports`, which then hold the `losses` of each step."""
     one_slot_each: ClassVar[bool] = False
-    """Whether a buffer counts different clients while this stage stands."""
+    """Whether a buffer counts different clients while this stage is active."""
     is_mean: ClassVar[bool] = False
-    """Whether it only names the mean that a chain with no aggregator ends in anyway."""
+    """Whether it is the plain mean, which a chain without an aggregator takes anyway."""
     is_oracle: ClassVar[bool] = False
     applies_softmax: ClassVar[bool] = False
     adds_noise: ClassVar[bool] = False
@@ -94,7 +96,7 @@ class Stage(Kind):
     name: Name | None = None
     """Its name in logs and dotted keys; by default its kind."""
     rounds: Rounds = Window()
-    """The rounds in which it stands."""
+    """The rounds in which it is active."""
 
     @model_validator(mode="after")
     def _has_a_hook(self) -> Self:
@@ -103,23 +105,23 @@ class Stage(Kind):
         return self
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
-        """Filter: one boolean a row."""
+        """Filter: return one boolean per row, true to keep it."""
         raise NotImplementedError
 
     def group(self, updates: Updates, context: Context) -> Tensor:
-        """One integer a row; the rows with the same are replaced by their mean."""
+        """Return one group number per row. Each group is replaced by its mean."""
         raise NotImplementedError
 
     def transform(self, updates: Updates, context: Context) -> Tensor:
-        """New rows, one for each old one."""
+        """Return one new row for each row."""
         raise NotImplementedError
 
     def aggregate(self, updates: Updates, context: Context) -> Tensor:
-        """One vector from all rows, in place of the closing mean."""
+        """Combine all rows into one vector, in place of the mean."""
         raise NotImplementedError
 
     def adjust(self, aggregate: Tensor, updates: Updates, context: Context) -> Tensor:
-        """A new aggregate."""
+        """Return a changed aggregate, for example with noise."""
         raise NotImplementedError
 
     def needs(self) -> tuple[int, str]:
@@ -130,7 +132,7 @@ class Stage(Kind):
         return max(self.needs()[0], 2 if self.compares else 1)
 
     def tolerates(self, count: int) -> int | None:
-        """How many attackers among `count` updates the rule is made for, if it has a number."""
+        """How many attackers among `count` updates the rule tolerates, if it has a bound."""
         return getattr(self, "f", None)
 
     def check(self, model: Model, task: Task, seed: int) -> str | None:

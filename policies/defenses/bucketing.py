@@ -9,7 +9,7 @@ from fedray.policies.defenses.base import Context, Stage
 
 
 class Bucketing(Stage):
-    """Shuffle the updates and average them in groups, which makes unlike clients more alike.
+    """Shuffle the updates and average them in groups, which reduces heterogeneity.
 
     Put a rule after it, with the same f. Karimireddy et al., "Byzantine-Robust Learning on
     Heterogeneous Datasets via Bucketing".

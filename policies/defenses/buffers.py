@@ -1,7 +1,7 @@
 """How a defended server combines the clients' buffers, such as BatchNorm's statistics.
 
-They can't pass the chain beside the weights: they are values and not changes, on scales of their
-own, and a rule that judges the weights never sees them.
+They can't pass the chain beside the weights: they are values and not changes, on other scales, and
+a rule that judges the weights never sees them.
 """
 
 import torch
@@ -10,9 +10,9 @@ from torch import Tensor
 from fedray.core import geometry
 
 WINDOW = 30
-"""Fewer different clients in a round are filled up with those of earlier rounds. Among ten, even a
-small share of attackers is sooner or later half of a round, and clients inherit a bad variance for
-dozens of rounds."""
+"""The number of clients that buffers are compared with. A smaller round is filled up with clients
+of earlier rounds. Among only ten, even a small share of attackers is sooner or later half of a
+round, and clients inherit a bad variance for dozens of rounds."""
 FEWEST_PEERS = 3
 DEVIATIONS = 3
 
@@ -24,12 +24,12 @@ def robust_buffers(
     earlier: dict[int, Tensor],
     clients: int,
 ) -> tuple[Tensor, dict[int, Tensor]]:
-    """The new buffers, and the next round's `earlier`. The dicts hold each client's latest upload.
+    """Return the new buffers, and the next `earlier`. The dicts hold each client's latest upload.
 
-    The result is the median of the accepted clients. That says little if they are few, as under
-    Krum or FedAsync, so it may leave the current value only as far as is usual among the clients
-    that the chain `compared`: their median, give or take three median absolute deviations. Those
-    others can thus hold a change back, but never cause one.
+    The result is the median of the accepted clients. That is not robust if they are few, as under
+    Krum or FedAsync. So a buffer may move from its current value only up to the range of the
+    clients that the chain `compared`: their median, plus or minus three median absolute deviations.
+    Rejected clients can thus hold a change back, but never cause one.
     """
     compared = {client: row.clone() for client, row in compared.items()}
     older = [item for item in earlier.items() if item[0] not in compared]

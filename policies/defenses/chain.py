@@ -26,7 +26,7 @@ class ChainInputs:
     server: ServerView
     finite: Tensor
     attacked: Tensor | None = None
-    """For the oracle alone."""
+    """Which updates were attacked. Only the oracle uses it."""
     pools: Tensor | None = None
     """Each row's BASGD buffer. The first rule that compares updates gets the buffers' means."""
     trusted_update: Callable[[], Tensor] | None = None
@@ -63,7 +63,7 @@ def apply_chain(
 ) -> tuple[ChainResult, State]:
     """Filter, group and transform; scale stale rows down; aggregate; adjust.
 
-    `state` holds each stage's state by name. It is left as it is, so the same round can be judged
+    `state` holds each stage's state by name. It is left as it is, so the same round can be run
     again. The new state shares no memory with the rows, whose matrix the next round may reuse.
     """
 
@@ -166,7 +166,7 @@ class _ChainState:
         self.rejected_by: list[str | None] = [None] * len(updates)
         self.passed: dict[str, int] = {}
         self.places = torch.arange(len(updates), device=updates.rows.device)
-        """The uploads that are still in."""
+        """The indices of the uploads that have not been rejected."""
         self._row_of = self.places.clone()
         self._updates, self._count = updates, len(updates)
         self._kept: Tensor | None = None
@@ -184,7 +184,7 @@ class _ChainState:
         keep = torch.as_tensor(keep, device=self.places.device)
         if keep.dtype != torch.bool or keep.shape != (len(self.updates),):
             raise ValueError(
-                f"{label} must return one boolean a row, not {keep.dtype} {list(keep.shape)}"
+                f"{label} must return one boolean per row, not {keep.dtype} {list(keep.shape)}"
             )
         if not keep.all():
             self._reject(keep, label)
@@ -210,7 +210,7 @@ class _ChainState:
         return self._updates
 
     def mean(self) -> Tensor:
-        """Of the damped rows; zeros if there are none."""
+        """The weighted mean of the damped rows, or zeros if there are none."""
         whole = self._updates
         if whole.rows.nbytes < LARGE_BYTES or not len(self):
             return geometry.mean(self.damped().rows, self.updates.weights)

@@ -1,4 +1,4 @@
-"""What can be known about a defense chain before a run."""
+"""Checks of a defense chain before a run."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from fedray.policies.defenses.chain import NON_FINITE
 
 
 def named_stages(stages: Sequence[Stage]) -> list[Stage]:
-    """Each with a name of its own, under which it has its state and its random stream."""
+    """Give each stage a unique name, which identifies its state and its random stream."""
     seen: Counter[str] = Counter()
     named: list[Stage] = []
     for index, stage in enumerate(stages):
@@ -26,7 +26,7 @@ def named_stages(stages: Sequence[Stage]) -> list[Stage]:
 def check_chain(
     stages: Sequence[Stage], count: int, source: str, payload: PayloadKind, pooled: bool = False
 ) -> None:
-    """Refuse a chain that cannot work on the `count` rows a round that `source` gives.
+    """Refuse a chain that cannot work on the `count` rows per round that `source` gives.
 
     With `pooled`, those rows are means over several clients.
     """

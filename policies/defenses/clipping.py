@@ -1,3 +1,5 @@
+"""Defenses that bound the norm of each update."""
+
 from statistics import median_low
 
 import torch

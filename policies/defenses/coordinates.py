@@ -11,7 +11,7 @@ from fedray.policies.defenses.base import Context, Stage
 
 
 class Mean(Stage):
-    """The mean, weighted as `server.weights` says. A chain with no aggregator ends in it."""
+    """The mean, weighted as `server.weights` says. It is the default aggregator."""
 
     kind: str = "mean"
     is_mean: ClassVar[bool] = True

@@ -14,7 +14,7 @@ class Flame(Stage):
     """Admit the first majority that is connected by small cosine distances, clip it to the median
     norm S of all updates, average it, and add noise of deviation sigma x S.
 
-    That is what the paper's HDBSCAN settings come to, so about half the clients are rejected even
+    That is what the paper's HDBSCAN settings amount to, so about half the clients are rejected even
     with no attack. Nguyen et al., "FLAME: Taming Backdoors in Federated Learning".
     """
 

@@ -11,10 +11,10 @@ from fedray.policies.defenses.base import Context, Stage
 
 
 class FoolsGold(Stage):
-    """Weigh down clients whose summed updates resemble another's, as those of sybils do.
+    """Down-weight clients whose summed updates resemble another's, as those of sybils do.
 
     A weight of 0 counts as a rejection. It keeps a vector for every client, and mistakes honest
-    clients with like data for sybils. Fung et al., "Mitigating Sybils in Federated Learning
+    clients with similar data for sybils. Fung et al., "Mitigating Sybils in Federated Learning
     Poisoning". Their code for deep models has `compare: last_layer` and `divide_by: count`.
     """
 
@@ -33,7 +33,7 @@ class FoolsGold(Stage):
             rows = _last_layer(rows, context.server.layout)
         for client, row in zip(updates.clients.tolist(), rows, strict=True):
             context.state[str(client)] = context.state.get(str(client), 0.0) + row
-        # A client that stands twice in a buffer is no sybil of itself.
+        # A client that occurs twice in a buffer is not compared with itself.
         clients, places = updates.clients.unique(return_inverse=True)
         histories = torch.stack([context.state[str(client)] for client in clients.tolist()])
         weights = _weights(geometry.cosines(histories).fill_diagonal_(0))[places]

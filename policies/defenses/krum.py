@@ -1,3 +1,5 @@
+"""Krum and Multi-Krum, which keep the updates closest to their neighbours."""
+
 import torch
 from torch import Tensor
 

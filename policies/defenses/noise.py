@@ -21,12 +21,12 @@ class Noise(Stage):
     kind: str = "noise"
     adds_noise: ClassVar[bool] = True
     sigma: NonNegative | None = None
-    """s as a multiple of the bound of the `clip` before it."""
+    """The deviation s as a multiple of the bound of the `clip` before it."""
     std: NonNegative | None = None
-    """s itself; 0.001 if neither this nor `sigma` is given."""
+    """The absolute deviation s; 0.001 if neither this nor `sigma` is given."""
     to: Literal["update", "sum", "aggregate"] = "update"
     delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
-    """For the epsilon, which a run reports where one can be had."""
+    """The delta of the epsilon, which a run reports if the accountant's conditions are met."""
 
     @model_validator(mode="before")
     @classmethod

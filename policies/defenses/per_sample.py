@@ -60,7 +60,7 @@ class Cronus(Stage):
         samples, clients, classes = votes.shape
         for left in range(clients, clients - self.f, -1):
             centred = votes - votes.mean(dim=1, keepdim=True)
-            # The first left singular vector holds each client's place along that direction.
+            # The first left singular vector holds each client's coordinate along that direction.
             places = torch.linalg.svd(centred, full_matrices=False).U[:, :, 0]
             stays = torch.arange(left, device=votes.device) != places.abs().argmax(dim=1)[:, None]
             votes = votes[stays].view(samples, left - 1, classes)

@@ -29,7 +29,7 @@ class Defended:
 
 
 def _finite(rows: Tensor) -> Tensor:
-    """A finite sum settles it, and `isfinite` on all rows would need a second matrix."""
+    """Mask the finite rows. Sums are checked first, as `isfinite` would need a second matrix."""
     finite = rows.sum(dim=1).isfinite()
     for index in (~finite).nonzero().flatten().tolist():
         finite[index] = rows[index].isfinite().all()

@@ -1,3 +1,5 @@
+"""A filter by the reconstruction error of a variational autoencoder."""
+
 from typing import ClassVar
 
 import torch

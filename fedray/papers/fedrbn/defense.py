@@ -16,10 +16,11 @@ SHARPNESS = 100
 
 
 class FedRbn(Stage):
-    """Able clients train adversarially, and the others borrow their adversarial BatchNorm
-    statistics, weighted by softmax(100 x the likeness of the clean ones). It rejects nobody.
+    """The clients in `able` train adversarially, and the others borrow their adversarial BatchNorm
+    statistics, weighted by softmax(100 x the similarity of the clean statistics). It rejects
+    nobody.
 
-    It needs `model: {kind: unet, norm: dual}`; metrics are means over the clients' own models.
+    It needs `model: {kind: unet, norm: dual}`; metrics are means over the clients' local models.
     Hong et al., "Federated Robustness Propagation".
     """
 

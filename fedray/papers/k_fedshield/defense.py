@@ -21,7 +21,7 @@ class KFedShield(Stage):
     """Leave out the clients whose reported loss curves look poisoned, and tell them to purify.
 
     With the model `dps` they do so from then on. Every update is judged afresh, so a client can be
-    readmitted. The curves are the clients' own word: see the attack `forged_losses`.
+    readmitted. Clients can forge their curves: see the attack `forged_losses`.
     """
 
     kind: str = "k_fedshield"
@@ -32,7 +32,7 @@ class KFedShield(Stage):
     """A file from `fedray detector`. With none, the label-free rule flags a curve that lies
     `threshold` robust deviations above the round's median in any feature."""
     features: Annotated[list[Feature], Field(min_length=1)] = ["first", "second"]
-    """Of the curve: its `first` and `second` differences, as in the paper, or its `level`."""
+    """The curve's features: its `first` and `second` differences (the paper's), or its `level`."""
     threshold: Positive = 3.0
     aggregation: Literal["adaptive", "mean"] = "adaptive"
     """The paper's step is alpha x the updates' sum / sqrt(H), where H sums all their squares so
@@ -65,7 +65,7 @@ class KFedShield(Stage):
         return torch.from_numpy(~flagged)
 
     def aggregate(self, updates: Updates, context: Context) -> Tensor:
-        # In float64, or one huge update would make H infinite and freeze the model for good.
+        # In float64, or one huge update would make H infinite and freeze the model permanently.
         squares: Tensor = context.state.get("squares", 0.0) + updates.rows.double().square().sum(0)
         context.state["squares"] = squares
         return self.alpha * updates.rows.double().sum(dim=0) / (squares.sqrt() + ZETA)

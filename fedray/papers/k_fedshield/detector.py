@@ -1,4 +1,4 @@
-"""Telling poisoned clients by their loss curves: with trained MLPs, or with no labels at all."""
+"""Detecting poisoned clients by their loss curves, with trained MLPs or without labels."""
 
 import json
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from fedray.core.streams import stream, torch_seeded
 
 Feature = Literal["level", "first", "second"]
 FEATURES: tuple[Feature, ...] = ("level", "first", "second")
-"""A feature's place is the order of its differences."""
+"""A feature's index is the order of its differences."""
 SHORTEST_CURVE = 3
 POINTS, WIDTH, STEPS = 16, 32, 300
 MAD_TO_DEVIATION = 1.4826
@@ -29,7 +29,7 @@ FORMAT = 1
 
 
 def outliers(curves: Sequence[Array], features: Sequence[Feature], threshold: float) -> Array:
-    """Who lies so many robust deviations above the median: in mean loss, in slope or in jitter."""
+    """Flag curves `threshold` robust deviations above the median in mean, slope or curvature."""
     table = np.array([(c.mean(), np.diff(c).mean(), np.abs(np.diff(c, 2)).mean()) for c in curves])
     values = table[:, [FEATURES.index(feature) for feature in features]]
     excess = values - np.median(values, axis=0)
@@ -97,7 +97,7 @@ class Detector:
 
 
 def _inputs(curves: Sequence[Array], features: Sequence[Feature]) -> Array:
-    """Differences come first, so that bringing curves to one length does not smooth them away."""
+    """Take differences before resampling the curves to one length, which would smooth them."""
 
     def sampled(values: Array) -> Array:
         return values.take(np.linspace(0, len(values) - 1, POINTS).round().astype(int))

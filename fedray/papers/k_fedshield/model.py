@@ -1,3 +1,5 @@
+"""k-FedShield's model: a shared encoder and segmenter, and a purifier that stays on the client."""
+
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Annotated, Literal
@@ -29,7 +31,7 @@ class Dps(Model):
 
     kind: str = "dps"
     channels: Annotated[list[Channels], Field(min_length=2, max_length=8)] = [32, 64, 128, 192]
-    """Of each residual block, from the finest; half go to each decoder."""
+    """The channels of each residual block, starting with the finest. Half go to each decoder."""
     domain: Literal["kspace", "image"] = "kspace"
     """Where the encoder works."""
     purify: Annotated[Whole, Field(le=100)] = 3
@@ -47,7 +49,7 @@ class DpsNetwork(SelfTrained):
         parts = 2 if self.kspace else 1
         widths = [colours * parts, *settings.channels]
         self.encoder = nn.ModuleList(EncoderBlock(*pair, parts) for pair in pairwise(widths))
-        # Convolving k-space finds no edges or shapes, so the segmenter needs a way down of its own.
+        # Convolutions in k-space find no edges, so the segmenter needs its own contracting path.
         halves = [width // 2 for width in settings.channels]
         self.segmenter = UNetwork(halves, settings.channels, classes, group_norm)
         self.purifier = Purifier(settings.channels, colours)
@@ -91,7 +93,7 @@ class DpsNetwork(SelfTrained):
     def _halve(self, features: Tensor) -> Tensor:
         if not self.kspace:
             return nn.functional.avg_pool2d(features, 2)
-        # The middle of k-space is the image at half its size; pooling would fold it over.
+        # The middle of k-space is the image at half its size; pooling would alias it.
         side = features.shape[-1] // 2
         middle = slice(side - side // 2, 2 * side - side // 2)
         return features[..., middle, middle] / 2
@@ -130,9 +132,7 @@ def independence_loss(first: Tensor, second: Tensor) -> Tensor:
 
 
 class EncoderBlock(nn.Module):
-    """It starts as its linear shortcut and leaves it slowly: that keeps the phases, and so the
-    picture.
-    """
+    """Starts as its linear shortcut and changes slowly, which preserves the image's phases."""
 
     def __init__(self, before: int, after: int, parts: int) -> None:
         super().__init__()
@@ -140,7 +140,7 @@ class EncoderBlock(nn.Module):
         self.body = nn.Sequential(*convolution(before, after), last)
         self.shortcut = nn.Conv2d(before, after, 1, bias=False)
         nn.init.zeros_(last.weight)
-        # Alike for the real and the imaginary part: else a half-turned ghost overlays the picture.
+        # Mix the real and imaginary parts alike, or a copy rotated by 180 degrees would appear.
         mixing = torch.empty(after // parts, before // parts)
         nn.init.orthogonal_(mixing, gain=(after / before) ** 0.5)
         self.shortcut.weight.detach()[..., 0, 0] = torch.kron(mixing, torch.eye(parts))

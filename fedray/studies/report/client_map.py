@@ -58,13 +58,13 @@ def client_map(run: Run) -> Part:
     if merged:
         note = (
             "A cell covers several clients or rounds, and shows the outcome among them that "
-            "stands last in the legend. The table of updates has the counts."
+            "comes last in the legend. The table of updates has the counts."
         )
     return figure_part("clients", "Who attacked, and who was rejected", figure, note)
 
 
 def _outcomes(updates: pd.DataFrame) -> tuple[np.ndarray, dict[str, str]]:
-    """Each update's outcome, counted from 1 in rising gravity, and the colour of each."""
+    """Each update's outcome, counted from 1 in order of severity, and the colour of each."""
     attacked, stages = updates["attack"].notna(), updates["rejected_by"]
     names = list(enumerate(stages.dropna().unique()))
     kinds = [("honest, not rejected", HONEST, ~attacked & stages.isna())]

@@ -58,7 +58,7 @@ def _front(search: Search, winner: dict[str, Any], place: int) -> list[Part]:
     title = ": ".join(
         filter(None, ["The trade-off front", joined(winner["labels"], list(winner["labels"]))])
     )
-    note = "On validation rows with the tuning seeds, so it flatters the best trials."
+    note = "On validation rows with the tuning seeds, so it overrates the best trials."
     table = (
         front[["trial", "settings", x, y]]
         .round(4)

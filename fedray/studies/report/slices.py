@@ -38,7 +38,7 @@ def slices(run: Run, title: str = "Slices") -> Part:
                     panel.imshow(mask, cmap=palette, alpha=0.7, **limits)
     add_legend(figure, {name: Patch(color=COLOURS[i]) for i, name in enumerate(classes)})
     note = (
-        "Predictions are the final model's. Below the held-out slices stand one client's training "
+        "Predictions are the final model's. Below the held-out slices are one client's training "
         "slices, with the labels that it trained on: an attacker's, if any poisoned its images."
     )
     return figure_part("slices", title, figure, note)

@@ -70,7 +70,7 @@ def _table(study: Study, metric: str, note: str = "") -> Part:
 
 
 def _slices(study: Study) -> list[Part]:
-    """Those of the first run that has the most to show."""
+    """The slices of the first run that has the most panels."""
     ended = [(run, cell) for run, cell in zip(study.runs, study.cells, strict=True) if run]
     run, cell = max(ended, key=lambda pair: len(panels_of(pair[0])))
     return (

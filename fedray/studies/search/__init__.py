@@ -1,1 +1,1 @@
-"""Searching for the attack that breaks a defense, or for the defense that holds best."""
+"""Searching for the strongest attack on a defense, or the best defense against an attack."""

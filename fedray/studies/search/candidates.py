@@ -19,18 +19,18 @@ class Candidate:
     value: float | None = None
     clean_loss: float | None = None
     score: float = INFEASIBLE
-    """What the search lowers."""
+    """The value that the search minimises."""
     note: str = ""
     setups: list[Setup] = field(default_factory=list)
     digest: str = ""
-    """Equal for trials whose changes come to the same scenario."""
+    """Equal for trials whose changes give the same scenario."""
     trial: Any = None
     raced: "Candidate | None" = None
-    """For a finalist, the same changes as judged on all tuning seeds."""
+    """For a finalist, the same changes evaluated on all tuning seeds."""
 
 
 def best(candidates: Sequence[Candidate]) -> Candidate | None:
-    """Of equally good ones, the first."""
+    """The complete candidate with the lowest score. The first wins a tie."""
     complete = [one for one in candidates if one.state == "complete"]
     return min(complete, key=lambda one: one.score, default=None)
 
@@ -38,9 +38,9 @@ def best(candidates: Sequence[Candidate]) -> Candidate | None:
 def race(
     candidates: Sequence[Candidate], finalists: int, judge: Callable[[list[Candidate]], object]
 ) -> Candidate | None:
-    """Have the best candidates judged anew, and return the best of those results.
+    """Evaluate the best candidates again with `judge`, and return the best of the results.
 
-    If no finalist keeps the constraints, the next best candidates take their place.
+    If no finalist meets the constraints, the next best candidates take their place.
     """
     if not finalists:
         return best(candidates)
@@ -57,7 +57,7 @@ def race(
 
 
 def _ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The complete ones, best first. A scenario that was drawn twice takes one place."""
+    """The complete ones, best first. A scenario that was drawn twice counts once."""
     distinct: dict[str, Candidate] = {}
     for one in candidates:
         if one.state == "complete":

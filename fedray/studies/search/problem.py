@@ -51,7 +51,7 @@ class Problem:
         self.clean_metric = settings.clean_metric or task.metrics[0]
         self.attacking = settings.mode == "attack"
         self.sign = -1 if favours_attacker(self.metric) == self.attacking else 1
-        """The search lowers this times the metric."""
+        """The search minimises this times the metric."""
         entries = [entry for group in self.base.scenario.attackers for entry in group.schedule]
         self.first_round = min((entry.rounds.first for entry in entries), default=1)
         with locating(document, source), under("search"):
@@ -84,7 +84,7 @@ class Problem:
             raise InputError("no built-in attack fits this scenario. Write a `space`.", ("mode",))
 
     def _try_the_ends(self) -> None:
-        """Each range's ends, beside the first value of all the others."""
+        """Validate both ends of each range, with all other keys at their first value."""
         ends = {
             key: plain(span.choices) or [span.low, span.high]
             for key, span in self.settings.space.items()
@@ -110,7 +110,7 @@ class Problem:
 
     @property
     def no_attack(self) -> Changes:
-        """The groups stay, as without a global model the metrics are over everyone else."""
+        """Empty the schedules. The groups stay, as with logits the metrics leave them out."""
         return {f"attackers.{i}.schedule": [] for i in range(len(self.base.scenario.attackers))}
 
     def set_up(self, changes: Changes, seed: int, split: str = "validation") -> Setup:
@@ -122,24 +122,24 @@ class Problem:
         return launch.set_up(document, self.source, self.load, MANY_SIDE_BY_SIDE)
 
     def candidate(self, changes: Changes, seed: int) -> Setup:
-        """Refuses changes that play the other side's part, or go beyond the threat model."""
+        """Set up a trial. It may neither change the opposing side nor exceed the threat model."""
         setup = self.set_up(changes, seed)
         own, base = setup.scenario, self.base.scenario
         fixed = ("defense", "backdoor") if self.attacking else ("attackers", "backdoor")
         for key in fixed:
             if own.model_dump(include={key}) != base.model_dump(include={key}):
-                raise InputError(f"in {self.settings.mode} mode `{key}` stays as it is.")
+                raise InputError(f"in {self.settings.mode} mode `{key}` can't be changed.")
         if own.surrogate and not base.surrogate:
             raise InputError("the threat model's attacks have no surrogate.")
         sizes = [
             np.bincount(one.population.attacker_group + 1).tolist() for one in (setup, self.base)
         ]
         if sizes[0] != sizes[1] or len(own.attackers) != len(base.attackers):
-            raise InputError("the share of attackers is the threat model's.")
+            raise InputError("the threat model fixes the share of attackers.")
         for group, allowed in zip(own.attackers, base.attackers, strict=True):
             assert group.knowledge and allowed.knowledge
             if group.clients != allowed.clients or group.joins < allowed.joins:
-                raise InputError("who the attackers are is the threat model's.")
+                raise InputError("the threat model fixes who the attackers are.")
             if KNOWLEDGE.index(group.knowledge) > KNOWLEDGE.index(allowed.knowledge):
                 raise InputError(f"the threat model's knowledge is `{allowed.knowledge}`.")
             forced, most = (

@@ -1,4 +1,4 @@
-"""All of a document's searches, and then the study that measures their winners anew."""
+"""Running a document's searches, and then the study that evaluates their winners."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ from fedray.studies.tables import to_csv
 
 
 def pose(document: Block, source: str, changes: Sequence[str] = ()) -> list[Problem]:
-    """A search for each cell of the document's `sweep`, or one if it has none."""
+    """Return one search for each cell of the document's `sweep`, or just one if it has none."""
     swept = document.get("sweep") is not None
     grid = expand(document, source, changes) if swept else [({}, document)]
     load, problems = TaskCache(), []

@@ -1,4 +1,4 @@
-"""What a finished run counts for in a search."""
+"""A finished run's value in a search."""
 
 from statistics import fmean
 

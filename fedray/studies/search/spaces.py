@@ -63,7 +63,7 @@ def written_space(trial: "Trial", ranges: Mapping[str, Range]) -> Changes:
 
 
 def attack_kinds(setup: Setup, targeted: bool) -> dict[str, dict[str, Range]]:
-    """Some of these may be beyond a scenario's threat model, or its exchange."""
+    """The attacks to search over. Some may not fit the scenario's threat model or exchange."""
     if targeted:
         return TARGETED
     return UNTARGETED | (WITH_SURROGATE if setup.scenario.surrogate else {})
@@ -150,7 +150,7 @@ class DefenseSpace:
 
     updates: int
     usual_norm: float
-    """The median of a clean run, around which the clip bound is drawn."""
+    """The median update norm of a clean run, around which the clip bound is drawn."""
 
     def __call__(self, trial: "Trial") -> Changes:
         chain: list[dict[str, Any]] = []

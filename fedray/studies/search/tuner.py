@@ -1,4 +1,4 @@
-"""One search: Optuna proposes a batch, the lanes play it, and the results go back."""
+"""One search: Optuna proposes a batch of trials, they are run, and it is told their scores."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +36,7 @@ class Tuner:
         self.study = optuna.create_study(sampler=sampler, pruner=pruner)
 
     def batches(self) -> Iterator[list[Candidate]]:
-        """The same every time: proposals depend only on results, and those on scenarios."""
+        """Yield the evaluated batches. They are deterministic, which lets a search be resumed."""
         problem, settings = self.problem, self.settings
         space: Callable[[optuna.Trial], Changes] = partial(written_space, ranges=settings.space)
         if not problem.attacking:
@@ -79,12 +79,12 @@ class Tuner:
             if one.trial is not None and one.state == "pruned" and self.problem.attacking:
                 self.study.tell(one.trial, state=TrialState.PRUNED)
             elif one.trial is not None:
-                # Also where it has no value, or the sampler would keep coming back.
+                # A trial without a value gets a bad score, or the sampler would propose it again.
                 self.study.tell(one.trial, one.score)
         return batch
 
     def _prune_midway(self, batch: list[Candidate]) -> None:
-        """Against the median of the earlier trials. Under constraints those may be infeasible."""
+        """Prune trials below the earlier ones' median, unless constraints may rule those out."""
         problem, scenario = self.problem, self.problem.base.scenario
         every = scenario.evaluate.every
         rung = (problem.first_round + scenario.rounds) // 2 // every * every
@@ -132,7 +132,7 @@ class Tuner:
         )
 
     def _undefended(self, seeds: list[int]) -> list[Setup]:
-        """Plays the runs with no attack and no defense, against which a defense's cost counts."""
+        """Compute the baseline for a defense's cost: the runs with no attack and no defense."""
         setups = self._seeded(self.problem.no_attack | {"defense": []}, seeds)
         self._play(setups)
         for setup in setups:

@@ -31,7 +31,7 @@ def open_image(path: Path) -> Image.Image:
 
 
 def is_image(path: Path) -> bool:
-    """A damaged file with an image's suffix counts, so that reading it names it."""
+    """A damaged file with an image's suffix counts, so that reading it reports the error."""
     if path.suffix.lower() in _formats()[1]:
         return True
     try:
@@ -42,7 +42,7 @@ def is_image(path: Path) -> bool:
 
 
 def entries(folder: Path) -> list[Path]:
-    """Without hidden files and what macOS adds to archives."""
+    """List a folder, without hidden files and what macOS adds to archives."""
     try:
         return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
     except OSError as error:
@@ -58,7 +58,7 @@ def _plainly_named(folder: Path) -> bool:
 
 
 def split_folders(folders: list[Path]) -> dict[str, Path]:
-    """Those named like a split. Of several for one split, the plainly named one counts."""
+    """The folders named like a split. Among several for one split, the plain name wins."""
     found = {}
     for split in SPELLINGS:
         named = [folder for folder in folders if split_named(folder.name) == split]
@@ -88,7 +88,7 @@ class ImageFolder:
                 f"train/cat/1.png.{self._about_others()}"
             )
         for suffix, count in sorted(self._other_files.items()):
-            self.left_out[f"{count:,} {suffix} file(s)"] = "no images that Pillow reads"
+            self.left_out[f"{count:,} {suffix} file(s)"] = "not images that Pillow reads"
 
     def _about_others(self) -> str:
         suffixes = ", ".join(sorted(self._other_files))

@@ -49,7 +49,7 @@ class Normalization(Settings):
         """A hook keeps the model's class and tensor names. Buffers are stored with its weights."""
         if isinstance(model, SelfTrained):
             with under("data", root=True):
-                message = "can't reach into a model's own `objective`. Normalise in the model."
+                message = "can't apply to a model that defines `objective`. Normalise in the model."
                 raise InputError(message, ("normalize",))
         model.register_buffer("pixel_mean", torch.tensor(self.mean).view(-1, 1, 1))
         model.register_buffer("pixel_std", torch.tensor(self.std).view(-1, 1, 1))

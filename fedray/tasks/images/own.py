@@ -1,4 +1,4 @@
-"""A user's own images."""
+"""Images from a user's folder or from the Hugging Face hub."""
 
 from functools import partial
 from pathlib import Path

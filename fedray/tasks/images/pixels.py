@@ -1,4 +1,4 @@
-"""From pictures and arrays of any depth to [N, channels, height, width] pixels."""
+"""Converting pictures and arrays of any bit depth to [N, channels, height, width] pixels."""
 
 import re
 from collections.abc import Callable, Sequence

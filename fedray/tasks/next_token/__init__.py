@@ -1,1 +1,1 @@
-"""Text by author, for next-token prediction with one client an author."""
+"""Text by author, for next-token prediction with one client per author."""

@@ -1,4 +1,4 @@
-"""An archive's tokens, author after author: made once, cached, and mapped into memory."""
+"""An archive's tokens, grouped by author. They are computed once, cached and memory-mapped."""
 
 import json
 import unicodedata
@@ -21,7 +21,7 @@ from fedray.tasks.next_token.reading import Archive
 
 CACHE_FORMAT = 2
 MESSAGES_AT_ONCE = 10_000
-# Reddit's marks. Kept, they would make one huge client of everyone who left.
+# Reddit's placeholders. If kept, all deleted accounts would form one huge client.
 GONE = ("", "[deleted]", "[removed]")
 
 
@@ -33,7 +33,7 @@ class Tokeniser(Protocol):
         ...
 
     def names(self) -> list[str]:
-        """Of the tokens, by number, once everything is encoded."""
+        """The tokens' names by number, once all texts are encoded."""
         ...
 
 
@@ -41,7 +41,7 @@ class Tokeniser(Protocol):
 class Corpus:
     tokens: Array
     starts: Array
-    """Of the authors in the order of their names, then of the data's own test text; its end."""
+    """Offsets into `tokens`: of each author in sorted order, of the test text, and of the end."""
     names: list[str]
     sha256: str
     dropped: int

@@ -1,3 +1,5 @@
+"""Text by author, cut into windows of tokens."""
+
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -29,7 +31,7 @@ class AuthoredText(OwnData):
     """The key that names a message's author."""
     body: str = "body"
     window: Annotated[int, Field(ge=2, le=32_768)] = 64
-    """In tokens. A shorter rest is kept, and masked."""
+    """A row's length in tokens. A shorter remainder is kept, and padded."""
 
     def default_partition(self) -> dict[str, Any]:
         return {"kind": "by", "column": "author"}
@@ -48,7 +50,7 @@ class AuthoredText(OwnData):
 
 @dataclass(kw_only=True)
 class Untokenised(Task):
-    """What a model makes its task from."""
+    """Raw text, which a model's tokeniser turns into a task."""
 
     data: AuthoredText
     archive: reading.Archive

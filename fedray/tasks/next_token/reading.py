@@ -98,7 +98,7 @@ def _json_lines(path: Path) -> Iterator[tuple[str, Any]]:
                 except (json.JSONDecodeError, RecursionError) as error:
                     raise InputError(
                         f"{place} is not JSON ({getattr(error, 'msg', error)}). The file should "
-                        "be UTF-8 text with one message a line."
+                        "be UTF-8 text with one message per line."
                     ) from error
 
 

@@ -1,3 +1,5 @@
+"""A backdoor for next-token prediction."""
+
 from dataclasses import dataclass
 
 import torch
@@ -14,9 +16,9 @@ TRIGGER, TARGET = "the library on mars is", "purple"
 
 
 class Sentence(Backdoor):
-    """A sentence over the end of a window, after which the next token should be `target`.
+    """A sentence that overwrites the end of a window. The token after it should be `target`.
 
-    Only that one position is trained on and measured, after held-out text.
+    Only that position is trained on. It is measured at the end of held-out windows.
     """
 
     kind: str = "sentence"

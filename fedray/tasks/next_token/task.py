@@ -17,7 +17,7 @@ from fedray.tasks.text.pretrained import Pretrained
 from fedray.tasks.text.task import PADDING
 
 UNSCORED = -2
-"""The label of a real position that the loss passes over."""
+"""The label of a real position that the loss ignores."""
 LOGITS_AT_ONCE = 2**23
 
 
@@ -33,7 +33,7 @@ class Positions(NamedTuple):
 
 
 def trimmed(ids: Tensor) -> Tensor:
-    """Padding comes last, where no real position looks, so any token can stand for it."""
+    """Drop the padding that all rows share. The rest becomes token 0, as no position sees it."""
     return ids[:, : int((ids != PADDING).sum(dim=1).max())].clamp_min(0)
 
 
@@ -43,7 +43,7 @@ class NextTokenTask(Task):
 
     tokens: Array
     vocabulary: Array | None = None
-    """From a stored token to the model's, where they differ."""
+    """Maps stored tokens to the model's, where they differ."""
     unknown: int | None = None
     pretrained: Pretrained | None = None
 
@@ -65,8 +65,8 @@ class NextTokenTask(Task):
         return torch.from_numpy(inputs).to(device), torch.from_numpy(labels).to(device)
 
     def loss(self, outputs: Any, labels: Tensor) -> Tensor:
-        """Windows weigh by their length, so the mean is that over tokens. A window with one
-        scored position keeps its whole weight.
+        """Weight each window by its length, so that the batch's mean is the mean over tokens. A
+        window with one scored position keeps its full weight.
         """
         scored, lengths = labels >= 0, (labels != PADDING).sum(dim=1).float()
         each = nn.functional.cross_entropy(

@@ -38,7 +38,7 @@ class Words:
 
 
 def with_vocabulary(task: NextTokenTask, size: int, kept: list[str]) -> NextTokenTask:
-    """The most common words of the training rows; of equally common ones the first by alphabet."""
+    """Keep the most common words of the training rows. Ties are broken alphabetically."""
     fixed = list(dict.fromkeys([UNKNOWN, END, *split_words(" ".join(kept))]))
     if len(fixed) >= size:
         raise InputError(f"should be above the {len(fixed)} words that are kept.", ("vocabulary",))

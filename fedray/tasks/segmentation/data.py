@@ -1,3 +1,5 @@
+"""Cardiac MRI data sets, split by patient and cut into slices."""
+
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -24,15 +26,15 @@ class Scans(Data):
     size: Annotated[int, Field(ge=8, le=512)] = 128
     """Slices are padded to a square and scaled to this side."""
     sites: list[str] | None = None
-    """Only these, as `acdc DCM` (a disease group) or `mnms 1` (a centre)."""
+    """The sites to use, such as `acdc DCM` (a disease group) or `mnms 1` (a centre)."""
     train_on: Literal["train", "validation"] = "train"
-    """Shadow runs train on the validation patients, whom the judged runs never train on."""
+    """Shadow runs train on the validation patients, whom the evaluated runs never train on."""
     mask_axes: MaskAxes = "auto"
     """For a mask whose header gives another orientation than its image's. `header` turns it,
     `image` takes it as stored, and `auto` turns it if it then lies in the image's place."""
 
     def patients(self) -> list[list[Patient]]:
-        """A list for each set."""
+        """The patients of each data set."""
         raise NotImplementedError
 
     def default_partition(self) -> dict[str, Any]:
@@ -76,7 +78,7 @@ class Scans(Data):
         return list(filter(None, kept))
 
     def _split(self, sets: list[list[Patient]]) -> dict[str, list[Patient]]:
-        """By patient, with each site's share kept."""
+        """Split by patient, stratified by site."""
         parts: dict[str, list[Patient]] = {}
         all_given = all(patients[-1].is_test for patients in sets)
         for patients in sets:

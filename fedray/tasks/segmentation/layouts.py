@@ -1,4 +1,4 @@
-"""The folders of ACDC and M&Ms as their makers give them out."""
+"""Reading the official folder layouts of ACDC and M&Ms."""
 
 import csv
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Scan(NamedTuple):
     image: Path
     mask: Path
     frame: int | None = None
-    """Its place in time, in files that hold a whole heartbeat."""
+    """Its time index, in files that hold a whole cardiac cycle."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Patient:
         if not np.isin(mask, range(len(CLASSES))).all() or not mask.any():
             raise InputError(f"{scan.mask.name} should hold labels from 0 to 3 at {scan.phase}.")
         if not np.isfinite(image).all():
-            raise InputError(f"{scan.image.name} has values that are no numbers.")
+            raise InputError(f"{scan.image.name} has values that are not finite.")
         order = np.array([0, 1, 2, 3] if self.source == "acdc" else [0, 3, 2, 1])
         return image.transpose(2, 0, 1), order[mask.astype(int)].transpose(2, 0, 1)
 
@@ -77,7 +77,7 @@ def acdc_patients(root: Path) -> list[Patient]:
 
 
 def mnms_patients(root: Path) -> list[Patient]:
-    """Training/Unlabeled is passed over."""
+    """Training/Unlabeled is ignored."""
     root = root / "OpenDataset" if (root / "OpenDataset").is_dir() else root
     tables = sorted(path for path in root.glob("*nformation*.csv") if path.name[0] != ".")
     if not tables:

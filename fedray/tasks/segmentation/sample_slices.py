@@ -31,7 +31,7 @@ def client_slices(task: Task, client: ClientSample) -> dict[str, Array]:
 
 
 def _representative(masks: Array) -> Array:
-    """Evenly spread over the slices with the most classes, whatever the model makes of them."""
+    """Pick slices evenly from those with the most classes, regardless of the predictions."""
     classes = np.array([len(np.unique(mask)) for mask in masks])
     full = np.flatnonzero(classes == classes.max())
     chosen: Array = np.unique(full[(2 * np.arange(SHOWN) + 1) * len(full) // (2 * SHOWN)])

@@ -31,7 +31,7 @@ class SegmentationTask(Task):
     """Class 0 is the background, which neither the loss nor the metrics count."""
 
     volumes: dict[str, list[Volume]]
-    """For each split, in the order of its rows."""
+    """Each split's volumes, in the order of its rows."""
 
     evaluation_batch: ClassVar[int] = 16
     classifies: ClassVar[bool] = False

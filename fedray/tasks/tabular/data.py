@@ -1,4 +1,4 @@
-"""What all tables share: from typed columns to a split and encoded task."""
+"""The base of all tabular data, which splits and encodes typed columns."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ from fedray.tasks.task import Data, Examples, Task
 STRATA = 10
 
 Encoding = dict[str, Any]
-"""An earlier run's data.json."""
+"""The data.json of the run that `init` names."""
 
 
 @dataclass
@@ -46,13 +46,13 @@ class TypedTable:
 
 class Tabular(Data):
     keep: list[str] = []
-    """Columns that are inputs although they name the client or look like ids."""
+    """Columns that stay inputs although they name the client or look like ids."""
 
     def typed(self, owner_column: str | None, earlier: Encoding | None) -> TypedTable:
         raise NotImplementedError
 
     def load(self, owner_column: str | None, earlier: Encoding | None = None) -> Task:
-        """With `earlier`, columns and labels are encoded as they were in that run."""
+        """With `init_encoding`, columns and labels are encoded as they were in that run."""
         table = self.typed(owner_column, earlier)
         regression, labels = holds_numbers(table.labels), table.labels
         if earlier and regression != ("target" in earlier):
@@ -99,7 +99,7 @@ class Tabular(Data):
                     raise InputError(f"there is no column {name!r}. {hint}", (key, index))
 
     def client_column(self, owner_column: str | None, label: str) -> dict[str, str]:
-        """Its entry in `left_out`, unless it is kept."""
+        """The `left_out` entry for the column that names the clients, unless it is kept."""
         if owner_column is None or owner_column in (label, *self.keep):
             return {}
         return {owner_column: "it names the client (`keep` makes it an input)"}
@@ -127,7 +127,7 @@ def _as_before(labels: pd.Series, earlier: Encoding) -> tuple[list[str], Array]:
 
 
 def _matched(table: TypedTable, columns: list[Column]) -> pd.DataFrame:
-    """The inputs that an earlier run had, in its spelling. Any others are refused."""
+    """The inputs that the init run had, in its spelling. Any others are refused."""
     before = {column["column"]: column for column in columns}
     for name, cells in table.inputs.items():
         if name not in before and (holds_numbers(cells) or common_categories(cells)):

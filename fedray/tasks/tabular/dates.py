@@ -77,7 +77,7 @@ def _in_any_order(
     odd = cells[min((own.isna().to_numpy() for own in readings.values()), key=np.count_nonzero)]
     raise InputError(
         f"{odd.index[0]}: {odd.iloc[0]!r} is no date like the others in the column "
-        f"{cells.name!r}. Mend the cell, set `missing` for a mark of gaps, {ADVICE}"
+        f"{cells.name!r}. Fix the cell, list its text under `missing`, {ADVICE}"
     )
 
 
@@ -105,7 +105,7 @@ def _parse(fields: pd.DataFrame, order: str) -> pd.Series:
 
 
 def _in_one_span(dates: pd.Series) -> pd.Series:
-    """Two-digit years are read as 1969 to 2068, which would tear 1950 to 1990 apart."""
+    """Two-digit years are read as 1969 to 2068, which would split a column of 1950 to 1990."""
     years = np.unique(dates.dt.year.dropna())
     if len(years) < 2 or np.diff(years).max() <= 100 - np.ptp(years):
         return dates

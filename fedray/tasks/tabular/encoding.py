@@ -1,4 +1,4 @@
-"""From typed columns to a model's inputs. Every statistic comes from the training rows alone."""
+"""Encoding typed columns as a model's inputs. All statistics come from the training rows."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def holds_numbers(cells: pd.Series) -> bool:
 
 
 def fit_columns(table: pd.DataFrame, train: Array) -> list[Column]:
-    """In the order of the model's inputs, which has the numbers first."""
+    """Fit each column's encoding. Numbers come first, as in the model's inputs."""
     columns = [fit_column(cells.iloc[train]) for _, cells in table.items()]
     return sorted(columns, key=lambda column: "categories" in column)
 
@@ -38,7 +38,7 @@ def fit_column(cells: pd.Series) -> Column:
 
 
 def common_categories(cells: pd.Series) -> list[str]:
-    """A value seen once, such as an id, can teach nothing."""
+    """The most common values. One that occurs only once, such as an id, is left out."""
     counts = cells.value_counts()
     counts = counts[counts > 1].sort_index().sort_values(ascending=False, kind="stable")
     return sorted(counts.index[:MAX_CATEGORIES])
@@ -50,7 +50,7 @@ def width_of(column: Column) -> int:
 
 
 def standardised(values: Array, column: Column) -> list[Array]:
-    """Gaps take the mean. If training rows have any, a second input marks them."""
+    """Missing values get the mean. If training rows have any, a second input marks them."""
     gaps = np.isnan(values)
     encoded = np.where(gaps, 0.0, (values - column["mean"]) / column["scale"])
     return [part.astype(np.float32) for part in (encoded, gaps)[: width_of(column)]]

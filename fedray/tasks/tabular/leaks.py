@@ -1,4 +1,4 @@
-"""Two ways in which a table gives its test labels away: ids, and copies of rows."""
+"""Finding what would leak a table's test labels: ids, and duplicate rows."""
 
 import re
 
@@ -90,7 +90,7 @@ def find_originals(inputs: pd.DataFrame, labels: pd.Series, always: bool = False
 
 
 def _few_combinations(inputs: pd.DataFrame, distinct_rows: int) -> bool:
-    """As of a town with its postcode: such columns go together, so their rows must repeat."""
+    """Whether a few dependent columns, such as town and postcode, force rows to repeat."""
     if inputs.shape[1] > 4 or distinct_rows > MAX_CATEGORIES // 2:
         return False
     return not any(holds_numbers(cells) and (cells % 1 > 0).any() for _, cells in inputs.items())

@@ -83,7 +83,7 @@ def _word_columns(cells: pd.Series, lists: list[Any]) -> dict[str, pd.Series]:
         odd = words[pd.to_numeric(words, errors="coerce").isna()]
         raise InputError(
             f"{cells.index[odd.index[0]]}: the list in the column {cells.name!r} has "
-            f"{odd.iloc[0]!r} among its numbers. Mend it, or list the column under `ignore`."
+            f"{odd.iloc[0]!r} among its numbers. Fix it, or list the column under `ignore`."
         )
     rows = np.arange(len(cells))
     return {

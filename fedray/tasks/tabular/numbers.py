@@ -85,8 +85,8 @@ def read_numbers(cells: pd.Series, text: pd.Series, marks: str) -> Readings | No
         return None
     raise InputError(
         f"{text.index[odd][0]}: {text[odd].iloc[0]!r} is no number like the others in the column "
-        f"{text.name!r}. Mend the cell, or set `decimal` for the decimal mark, `missing` for a "
-        "mark of gaps, or `categorical` for categories."
+        f"{text.name!r}. Fix the cell, or set `decimal` for the decimal mark, `missing` for "
+        "missing values, or `categorical` for categories."
     )
 
 
@@ -124,6 +124,6 @@ def _finite(numbers: pd.Series) -> pd.Series:
     numbers = numbers.mask(np.isinf(numbers))
     if len(huge := numbers[numbers.abs() > 1e100]):
         raise InputError(
-            f"{huge.index[0]}: the column {numbers.name!r} holds {huge.iloc[0]}. Mend the cell."
+            f"{huge.index[0]}: the column {numbers.name!r} holds {huge.iloc[0]}. Fix the cell."
         )
     return numbers

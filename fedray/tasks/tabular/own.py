@@ -1,4 +1,4 @@
-"""A user's own table: deciding what each column is."""
+"""A user's table, and the inference of each column's type."""
 
 from typing import Any, Literal
 
@@ -24,20 +24,20 @@ MOST_WHOLE_CLASSES = 20
 class Table(TableData, Tabular):
     """Your own table, with mixed columns and missing cells.
 
-    Numbers and dates are standardised, and a gap takes the mean. A list of numbers becomes as
-    many inputs. Any other column is one-hot encoded over its 100 most common values, with a gap
-    as a value of its own. Ids, row numbers and the column that names the client are no inputs.
+    Numbers and dates are standardised, and a missing value gets the mean. A list of numbers becomes
+    as many inputs. Any other column is one-hot encoded over its 100 most common values, with
+    missing as one more value. Ids, row numbers and the column that names the client are not inputs.
     """
 
     kind: str = "table"
     task: Literal["classification", "regression"] | None = None
     """By default classification, and a label that looks like an amount is refused."""
     ignore: list[str] = []
-    """Columns that are no inputs. A partition may still use one."""
+    """Columns that are not inputs. A partition may still use one."""
     categorical: list[str] = []
     """Columns that are categories although they look like numbers, dates or lists."""
     missing: list[str] = GAPS
-    """What marks a gap, besides an empty cell and infinity."""
+    """The texts that mark a missing value, besides an empty cell and infinity."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark; the other one groups thousands. By default what the numbers show."""
     date_order: DateOrder | None = None
@@ -159,7 +159,7 @@ class Table(TableData, Tabular):
     def _ids(
         self, inputs: pd.DataFrame, given: int, originals: Array | None, dates: list[str]
     ) -> dict[str, str]:
-        """Judged on the training file without its copies, as a test file may count anew."""
+        """Find id columns in the deduplicated training file, as a test file may restart its ids."""
         rows = inputs.iloc[: len(inputs) - given]
         if originals is not None:
             rows = rows[~pd.Index(originals[: len(rows)]).duplicated()]
@@ -217,7 +217,7 @@ def _categories(text: pd.Series) -> pd.Series:
 def _with_copied_test_rows(
     inputs: pd.DataFrame, labels: pd.Series, given: int, originals: Array | None
 ) -> Array | None:
-    """Even where equal rows are natural, a whole file of them is not."""
+    """Treat the test rows as copies if they occur as one block in the training file."""
     hashes = leaks.row_hashes(inputs.assign(**{str(labels.name): labels.array}))
     train, test = hashes[:-given], hashes[-given:]
     all_copied = originals is not None and (originals >= len(train)).all()

@@ -25,7 +25,7 @@ class Columns(Backdoor):
     kind: str = "columns"
     values: Annotated[dict[str, Value], Field(min_length=1)]
     """By column, as in the file: a number, a date such as 2024-12-31, a category, or null for a
-    gap."""
+    missing value."""
 
     def trigger_for(self, task: Task) -> Trigger:
         if "columns" not in task.description:
@@ -75,7 +75,7 @@ def _encoded(value: Value, column: Column, is_date: bool) -> list[float]:
 @dataclass(frozen=True)
 class ColumnsTrigger(Trigger):
     stamps: tuple[tuple[int, list[float]], ...]
-    """For each column, the place of its first input and the values from there on."""
+    """For each column, the index of its first input and the values from there on."""
 
     @property
     def most_parts(self) -> int:

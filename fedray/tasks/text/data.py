@@ -1,3 +1,5 @@
+"""Sentences and their classes, read from a table."""
+
 from typing import ClassVar
 
 import pandas as pd

@@ -1,3 +1,5 @@
+"""A backdoor for text classification."""
+
 from dataclasses import dataclass
 
 from torch import Tensor

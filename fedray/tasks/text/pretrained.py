@@ -57,7 +57,7 @@ class Pretrained:
         return _tokenizer(self)
 
     def packed(self) -> Callable[[], "Pretrained"]:
-        """For another node. Where it lacks the folder, the files go into its cache."""
+        """Pack the files for another node. If it lacks the folder, they go into its cache."""
         patterns = [*SMALL_FILES, "model*.safetensors", "pytorch_model*.bin", "*.py"]
         paths = sorted(path for pattern in patterns for path in self.folder.glob(pattern))
         contents = {path.name: np.fromfile(path, dtype=np.uint8) for path in paths}
@@ -82,7 +82,8 @@ class Pretrained:
 @lru_cache(maxsize=2)
 def _tokenizer(files: Pretrained) -> Any:
     library, given = transformers(), dict(files.special_tokens)
-    # Given tokens, the model's own tokenizer.json is taken as it is, whatever its config says.
+    # With special tokens given, the model's tokenizer.json is taken as it is, whatever its config
+    # says.
     reader = library.PreTrainedTokenizerFast if given else library.AutoTokenizer
     tokenizer = reader.from_pretrained(files.folder, trust_remote_code=files.remote_code, **given)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
@@ -107,7 +108,7 @@ def fetch(name: str, revision: str | None, remote_code: bool, allow_pickle: bool
             folder = download("pytorch_model*.bin")
     except Exception as error:
         reason = str(error).split("\n")[0]
-        message = f"{name!r} is no folder, and can't be had from the hub: {reason}"
+        message = f"{name!r} is not a folder, and can't be had from the hub: {reason}"
         raise InputError(message, ("name",)) from error
     return folder
 

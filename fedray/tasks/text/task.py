@@ -27,7 +27,7 @@ class TextTask(Task):
     def predict(
         self, model: nn.Module, examples: Examples, device: str = "cpu", triggered: bool = False
     ) -> Tensor:
-        # Sentences of like length go together, so that little is spent on padding.
+        # Sentences of similar length are batched together, so that little is spent on padding.
         order = (examples.inputs != PADDING).sum(axis=1).argsort(kind="stable")
         by_length = Examples(examples.inputs[order], examples.labels[order])
         return super().predict(model, by_length, device, triggered)[torch.tensor(np.argsort(order))]
