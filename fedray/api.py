@@ -49,11 +49,11 @@ def run(
     Ray and the actors stay up for the next call, and end with the process.
     With `in_process` it uses no Ray and gives the same bits, so debuggers and profilers work.
     """
-    _join(address, in_process)
+    _connect(address, in_process)
     setup = launch.set_up_source(scenario, changes)
     with (
         serving(metrics_port, metrics_host) as exporter,
-        _claimed(out, setup.scenario.name) as folder,
+        _new_output_folder(out, setup.scenario.name) as folder,
     ):
         RunWriter(folder, setup).create()
         Executor(folder, Options(exporter, progress, in_process)).run_alone(setup)
@@ -76,11 +76,11 @@ def sweep(
 
     With `share`, rounds that several cells have in common are computed once.
     """
-    _join(address, in_process)
+    _connect(address, in_process)
     document, label = read_document(study, changes)
     cells = plan.plan_study(document, label, changes)
     name = str(document.get("name", "study"))
-    with serving(metrics_port, metrics_host) as exporter, _claimed(out, name) as folder:
+    with serving(metrics_port, metrics_host) as exporter, _new_output_folder(out, name) as folder:
         plan.store(folder, name, cells, share)
         run_study(folder, cells, share, Options(exporter, progress, in_process))
     return Study(folder)
@@ -100,16 +100,19 @@ def search(
     """Run the scenario's `search`, and evaluate the winner on test rows with fresh seeds."""
     from fedray.studies.search import runner
 
-    _join(address, in_process)
+    _connect(address, in_process)
     document, label = read_document(study, changes)
-    problems, name = runner.pose(document, label, changes), str(document.get("name", "search"))
-    with serving(metrics_port, metrics_host) as exporter, _claimed(out, name) as folder:
+    problems, name = (
+        runner.plan_search(document, label, changes),
+        str(document.get("name", "search")),
+    )
+    with serving(metrics_port, metrics_host) as exporter, _new_output_folder(out, name) as folder:
         runner.store(folder, name, document, problems)
         runner.SearchRunner(folder, Options(exporter, progress, in_process)).run(name, problems)
     return Search(folder)
 
 
-def _join(address: str | None, in_process: bool) -> None:
+def _connect(address: str | None, in_process: bool) -> None:
     if not in_process:
         connection.join(address)
     elif address is not None:
@@ -119,7 +122,7 @@ def _join(address: str | None, in_process: bool) -> None:
 
 
 @contextmanager
-def _claimed(out: Folder | None, name: str) -> Iterator[Path]:
+def _new_output_folder(out: Folder | None, name: str) -> Iterator[Path]:
     folder = launch.new_folder(name) if out is None else Path(out).expanduser()
     if connection.in_ray_job() and "runtime_resources" in folder.absolute().parts:
         raise InputError("Ray deletes a job's working directory. Give --out an absolute path.")
@@ -153,15 +156,15 @@ def resume(
     path = Path(folder).expanduser()
     if not _still_searching(path) and isinstance(stored := load(path), Run) and stored.complete:
         return stored
-    _join(address, in_process)
+    _connect(address, in_process)
     with serving(metrics_port, metrics_host) as exporter, _working_in(path):
         options = Options(exporter, progress, in_process)
         if _still_searching(path):
             from fedray.studies.search import runner
 
-            begun = files.read_versioned(path / files.SEARCH)
-            problems = runner.restore(path, begun)
-            runner.SearchRunner(path, options).run(begun["name"], problems)
+            stored_search = files.read_versioned(path / files.SEARCH)
+            problems = runner.restore(path, stored_search)
+            runner.SearchRunner(path, options).run(stored_search["name"], problems)
         elif isinstance(stored := load(path), Study):
             if stored.stored["format"] < files.FORMAT and not stored.complete:
                 print("warning: an earlier release ran the finished cells.", file=sys.stderr)
@@ -232,7 +235,7 @@ def check(scenario: Source, *, changes: Sequence[str] = (), address: str | None 
     if document.get("search") is not None:
         from fedray.studies.search import runner
 
-        problems = runner.pose(document, label, changes)
+        problems = runner.plan_search(document, label, changes)
         return f"{runner.describe(problems)}\n\n{describe_plan(problems[-1].base)}"
     if document.get("sweep") is None:
         return describe_plan(launch.set_up(document, label))

@@ -61,7 +61,9 @@ def _import_quickly() -> None:
     gc.enable()
 
 
-def _live(address: str | None, in_process: bool, port: int | None, host: str) -> dict[str, Any]:
+def _run_options(
+    address: str | None, in_process: bool, port: int | None, host: str
+) -> dict[str, Any]:
     metrics = {"metrics_port": port, "metrics_host": host}
     return {"address": address, "in_process": in_process, "progress": True, **metrics}
 
@@ -78,8 +80,8 @@ def run(
 ) -> None:
     """Run a scenario."""
     _import_quickly()
-    live = _live(address, in_process, metrics_port, metrics_host)
-    _conclude(fedray.run(scenario, out, changes=changes or [], **live))
+    options = _run_options(address, in_process, metrics_port, metrics_host)
+    _print_outcome(fedray.run(scenario, out, changes=changes or [], **options))
 
 
 @app.command()
@@ -94,8 +96,8 @@ def sweep(
     metrics_host: Host = LOOPBACK,
 ) -> None:
     """Run every cell of a scenario's `sweep`."""
-    live = _live(address, in_process, metrics_port, metrics_host)
-    _conclude(fedray.sweep(study, out, changes=changes or [], share=share, **live))
+    options = _run_options(address, in_process, metrics_port, metrics_host)
+    _print_outcome(fedray.sweep(study, out, changes=changes or [], share=share, **options))
 
 
 @app.command()
@@ -109,8 +111,8 @@ def search(
     metrics_host: Host = LOOPBACK,
 ) -> None:
     """Find the attack that breaks a defense, or the defense that resists an attack best."""
-    live = _live(address, in_process, metrics_port, metrics_host)
-    _conclude(fedray.search(study, out, changes=changes or [], **live))
+    options = _run_options(address, in_process, metrics_port, metrics_host)
+    _print_outcome(fedray.search(study, out, changes=changes or [], **options))
 
 
 @app.command()
@@ -122,10 +124,12 @@ def resume(
     metrics_host: Host = LOOPBACK,
 ) -> None:
     """Continue a run, a study or a search from its checkpoints."""
-    _conclude(fedray.resume(folder, **_live(address, in_process, metrics_port, metrics_host)))
+    _print_outcome(
+        fedray.resume(folder, **_run_options(address, in_process, metrics_port, metrics_host))
+    )
 
 
-def _conclude(stored: "Run | Study") -> None:
+def _print_outcome(stored: "Run | Study") -> None:
     from fedray.monitor.summary import summarise
     from fedray.runs.reader import Run
     from fedray.studies.overview import summarise_study

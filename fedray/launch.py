@@ -18,7 +18,7 @@ from fedray.config.validation import validate
 from fedray.core.errors import InputError, under
 from fedray.engine.memory import memory_needed
 from fedray.engine.prepare import TaskCache, prepare
-from fedray.runs.earlier import check_earlier, encoding_like
+from fedray.runs.init_run import check_init_run, encoding_like
 from fedray.runs.reader import Run, stored_model
 
 # The estimate is rough, so only what exceeds the machine's memory several times over is refused.
@@ -33,18 +33,18 @@ def set_up(document: Block, label: str, load: Loader | None = None, side_by_side
         scenario, plugins = validate(document)
         with under("init"):
             initial = None if scenario.init is None else stored_model(Path(scenario.init))
-        source = None if scenario.init is None else Run(Path(scenario.init))
+        init_run = None if scenario.init is None else Run(Path(scenario.init))
         load = load or TaskCache()
-        load = encoding_like(source, load) if source else load
+        load = encoding_like(init_run, load) if init_run else load
         setup = prepare(scenario, load, fitted, initial, plugins)
-        if source:
+        if init_run:
             with under("init"):
-                check_earlier(source, setup, load)
-        needed, there = memory_needed(setup, actors=1), psutil.virtual_memory().total
-        if needed > MEMORY_MARGIN * there:
+                check_init_run(init_run, setup, load)
+        needed, available = memory_needed(setup, actors=1), psutil.virtual_memory().total
+        if needed > MEMORY_MARGIN * available:
             raise InputError(
                 f"this needs roughly {needed / 2**30:,.0f} GiB of memory, and the machine has "
-                f"{there / 2**30:,.0f}. Use a smaller model, or fewer updates at once.",
+                f"{available / 2**30:,.0f}. Use a smaller model, or fewer updates at once.",
                 ("protocol",),
             )
     return setup

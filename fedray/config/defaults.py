@@ -105,11 +105,11 @@ def _groups(
     filled: list[AnyGroup] = []
     for index, group in enumerate(groups):
         name = group.name or (f"{stem}_{index + 1}" if index else stem)
-        if any(name == earlier.name for earlier in filled):
+        if any(name == other.name for other in filled):
             raise InputError(f"the name {name!r} is taken.", (index, "name"))
         with under(index, "train"):
-            own = group.train and _train(scenario, train | _written(group.train))
-        filled.append(updated(group, name=name, train=own))
+            group_train = group.train and _train(scenario, train | _written(group.train))
+        filled.append(updated(group, name=name, train=group_train))
     return filled
 
 
@@ -118,9 +118,9 @@ def _with_knowledge(group: AttackerGroup) -> AttackerGroup:
 
 
 def _pretraining(
-    scenario: Scenario, earlier: Pretraining | None, train: dict[str, Any]
+    scenario: Scenario, settings: Pretraining | None, train: dict[str, Any]
 ) -> Pretraining | None:
-    if earlier is None:
+    if settings is None:
         return None
-    own = earlier.inherited(train) | _written(earlier.train)
-    return updated(earlier, train=_train(scenario, own))
+    written = settings.inherited(train) | _written(settings.train)
+    return updated(settings, train=_train(scenario, written))

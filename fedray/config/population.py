@@ -42,8 +42,8 @@ class Population:
     @cached_property
     def _members(self) -> list[Array]:
         return [
-            np.flatnonzero(self.attacker_group == attacker_group)
-            for attacker_group in range(self.attacker_group.max() + 1)
+            np.flatnonzero(self.attacker_group == index)
+            for index in range(self.attacker_group.max() + 1)
         ]
 
     def members(self, index: int) -> Array:
@@ -63,20 +63,20 @@ def populate(scenario: Scenario, task: Task) -> Population:
         shareless = _without_share(scenario, count)
     sharing = np.flatnonzero(~shareless)
     with under("clients", "partition"):
-        dealt = clients.partition.owners(task, len(sharing), stream(seed, "partition"))
-    owners = np.append(sharing, count)[dealt]
+        partition_owners = clients.partition.owners(task, len(sharing), stream(seed, "partition"))
+    owners = np.append(sharing, count)[partition_owners]
     rows, sizes = _rows_by_client(owners, shareless, seed)
     holders = partial(_holders, scenario, task, owners, count)
     with under("clients", "latency"):
         latency = clients.latency.usual(count, stream(seed, "latency"))
     with under("clients", "groups"):
         group = _assign(clients.groups, sizes, stream(seed, "groups"), holders)
-        latency = _own_latencies(latency, clients.groups, group, seed)
+        latency = _group_latencies(latency, clients.groups, group, seed)
     with under("attackers"):
-        attacker_group = _assign(scenario.attackers, sizes, stream(seed, "attackers"), holders)
-        attack_latency = _own_latencies(latency, scenario.attackers, attacker_group, seed)
+        attackers = _assign(scenario.attackers, sizes, stream(seed, "attackers"), holders)
+        attack_latency = _group_latencies(latency, scenario.attackers, attackers, seed)
     starts = np.concatenate([[0], sizes.cumsum()])
-    return Population(rows, starts, group, attacker_group, latency, attack_latency)
+    return Population(rows, starts, group, attackers, latency, attack_latency)
 
 
 def _without_share(scenario: Scenario, count: int) -> Array:
@@ -93,10 +93,8 @@ def _without_share(scenario: Scenario, count: int) -> Array:
             message = "can't go by rows: with `holds_share: false`, attackers are chosen first."
             raise InputError(message, (index, "clients"))
     # No group is selected by its rows, so the draw after the partition gives the same clients.
-    attacker_group = _assign(
-        groups, np.ones(count), stream(scenario.seed, "attackers"), lambda _: []
-    )
-    mask = np.isin(attacker_group, shareless)
+    assigned = _assign(groups, np.ones(count), stream(scenario.seed, "attackers"), lambda _: [])
+    mask = np.isin(assigned, shareless)
     if mask.all():
         raise InputError("no client is left to hold the training rows.", key)
     return mask
@@ -157,24 +155,24 @@ def _assign(
 
     free = rng.permutation(count) if groups else np.arange(0)
     for index, group in enumerate(groups):
-        fit = free[(assigned[free] == NONE) & (sizes[free] >= group.clients.min_rows)]
+        eligible = free[(assigned[free] == NONE) & (sizes[free] >= group.clients.min_rows)]
         share = group.clients.fraction or 0
         wanted = group.clients.count or int(share * count + 0.5)
         if share and not wanted:
             message = f"{share} of {count} clients rounds to nobody. Give a `count`."
             raise InputError(message, (index, "clients"))
-        if wanted > len(fit):
-            message = f"asks for {wanted} clients, but only {len(fit)} are left."
+        if wanted > len(eligible):
+            message = f"asks for {wanted} clients, but only {len(eligible)} are left."
             raise InputError(message, (index, "clients"))
-        assigned[fit[:wanted]] = index
+        assigned[eligible[:wanted]] = index
     return assigned
 
 
-def _own_latencies(usual: Array, groups: Sequence[Group], assigned: Array, seed: int) -> Array:
+def _group_latencies(usual: Array, groups: Sequence[Group], assigned: Array, seed: int) -> Array:
     for index, group in enumerate(groups):
-        own: Latency | None = group.latency
-        if own is not None:
+        latency: Latency | None = group.latency
+        if latency is not None:
             with under(index, "latency"):
-                drawn = own.usual(len(usual), stream(seed, "latency"))
+                drawn = latency.usual(len(usual), stream(seed, "latency"))
             usual = np.where(assigned == index, drawn, usual)
     return usual

@@ -58,5 +58,5 @@ class Surrogate(WarmStart):
 
     def document(self, main: dict[str, Any]) -> dict[str, Any]:
         assert self.model is not None
-        own = {"name": "surrogate", "model": self.model.model_dump(mode="json")}
-        return super().document(main) | own | {"init": None, "backdoor": None}
+        overrides = {"name": "surrogate", "model": self.model.model_dump(mode="json")}
+        return super().document(main) | overrides | {"init": None, "backdoor": None}

@@ -44,8 +44,8 @@ def markdown() -> str:
         if common:
             parts.append(_section(Item(f"Keys of all {topic}", "", common)))
         for kind in kinds:
-            own = [parameter for parameter in kind.parameters if parameter not in common]
-            parts.append(_section(Item(f"`{kind.name}`", kind.text, own)))
+            specific = [parameter for parameter in kind.parameters if parameter not in common]
+            parts.append(_section(Item(f"`{kind.name}`", kind.text, specific)))
     return "\n\n".join(parts)
 
 

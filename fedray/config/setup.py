@@ -104,7 +104,7 @@ class Setup:
     def attacker_digests(self) -> list[tuple[str, ...]]:
         """Digests of each attacker group's clients, and of their latencies in attacked jobs."""
         groups = map(self.population.members, range(len(self.scenario.attackers)))
-        return [(_digest(own), _digest(self.population.attack_latency[own])) for own in groups]
+        return [(_digest(ids), _digest(self.population.attack_latency[ids])) for ids in groups]
 
 
 def _digest(*arrays: Array) -> str:

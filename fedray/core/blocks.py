@@ -24,11 +24,11 @@ def use_helpers(count: int) -> None:
 
 
 def over_blocks(work: Callable[[slice], Outcome], columns: int, block: int) -> list[Outcome]:
-    def stretch(starts: list[int]) -> list[Outcome]:
+    def run_blocks(starts: list[int]) -> list[Outcome]:
         return [work(slice(start, start + block)) for start in starts]
 
     starts = list(range(0, columns, block))
     if _helpers is None or columns < FEWEST_SHARED_COLUMNS:
-        return stretch(starts)
-    stretches = (part.tolist() for part in np.array_split(starts, _count))
-    return [outcome for outcomes in _helpers.map(stretch, stretches) for outcome in outcomes]
+        return run_blocks(starts)
+    shares = (part.tolist() for part in np.array_split(starts, _count))
+    return [outcome for outcomes in _helpers.map(run_blocks, shares) for outcome in outcomes]

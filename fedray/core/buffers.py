@@ -20,8 +20,10 @@ def untrained_tensors(model: nn.Module) -> dict[str, Tensor]:
 def changing_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
     """BatchNorm's statistics, and what `mark_changing` has found."""
     for name, tensor in untrained_tensors(model).items():
-        owner, _, own = name.rpartition(".")
-        if own in RUNNING_STATISTICS or own in getattr(model.get_submodule(owner), MARK, ()):
+        owner, _, attribute = name.rpartition(".")
+        if attribute in RUNNING_STATISTICS or attribute in getattr(
+            model.get_submodule(owner), MARK, ()
+        ):
             yield name, tensor
 
 
@@ -42,9 +44,9 @@ def mark_changing(
     for name, tensor in untrained_tensors(copy).items():
         comparable = name in before and tensor.shape == before[name].shape
         if comparable and not torch.equal(tensor, before[name]):
-            owner, _, own = name.rpartition(".")
+            owner, _, attribute = name.rpartition(".")
             module = model.get_submodule(owner)
-            setattr(module, MARK, (*getattr(module, MARK, ()), own))
+            setattr(module, MARK, (*getattr(module, MARK, ()), attribute))
 
 
 class BufferReset:
@@ -63,8 +65,8 @@ class BufferReset:
                     continue  # A cache that has grown, such as a table of positions.
                 buffer.copy_(values)
             if current is not buffer:
-                owner, _, own = name.rpartition(".")
-                setattr(self.model.get_submodule(owner), own, buffer)
+                owner, _, attribute = name.rpartition(".")
+                setattr(self.model.get_submodule(owner), attribute, buffer)
 
 
 def batch_norms(model: nn.Module) -> list[BatchNorm]:

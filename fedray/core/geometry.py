@@ -20,7 +20,7 @@ def norms(rows: Tensor) -> Tensor:
     if rows.shape[1] <= BLOCK:
         result = torch.linalg.vector_norm(rows, dim=1).double()
     else:
-        parts = over_blocks(lambda own: rows[:, own].norm(dim=1), rows.shape[1], BLOCK)
+        parts = over_blocks(lambda columns: rows[:, columns].norm(dim=1), rows.shape[1], BLOCK)
         result = torch.linalg.vector_norm(torch.stack(parts, dim=1).double(), dim=1)
     for index, norm in enumerate(result.tolist()):
         # Float32 squares overflow above 1e19 and vanish below 1e-19.
@@ -35,10 +35,10 @@ def gram(rows: Tensor, offset: Tensor | None = None) -> Tensor:
     products = np.zeros((len(rows), len(rows)))
     with np.errstate(all="ignore"):
         for start in range(0, rows.shape[1], BLOCK // 4):
-            own = slice(start, start + BLOCK // 4)
-            wide = values[:, own].astype(np.float64)
+            columns = slice(start, start + BLOCK // 4)
+            wide = values[:, columns].astype(np.float64)
             if shift is not None:
-                wide += shift[own]
+                wide += shift[columns]
             # NumPy sees that this is symmetric, and computes half of it.
             products += wide @ wide.T
     return torch.from_numpy(products).to(rows.device)
@@ -78,8 +78,8 @@ def combine(rows: Tensor, factors: Tensor) -> Tensor:
     used = [(index, factor) for index, factor in enumerate(factors.tolist()) if factor]
     total = rows.new_zeros(rows.shape[1])
 
-    def add_up(own: slice) -> None:
-        part, block = total[own], rows[:, own]
+    def add_up(columns: slice) -> None:
+        part, block = total[columns], rows[:, columns]
         for index, factor in used:
             part.add_(block[index], alpha=factor)
 
@@ -90,9 +90,9 @@ def combine(rows: Tensor, factors: Tensor) -> Tensor:
 def by_rank(rows: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
     """`reduce` gets [coordinates, rows] blocks with each coordinate's values sorted."""
 
-    def ranked(own: slice) -> Tensor:
+    def ranked(columns: slice) -> Tensor:
         # NumPy's vectorised sort is several times faster than torch's on a CPU.
-        values = np.array(rows[:, own].cpu().numpy().T, order="C")
+        values = np.array(rows[:, columns].cpu().numpy().T, order="C")
         values.sort(axis=1)
         return reduce(torch.from_numpy(values)).to(rows)
 

@@ -29,8 +29,8 @@ class Layout:
         shapes = {name: tuple(tensor.shape) for name, tensor in trainable(model).items()}
         end, variances = 0, []
         for name, tensor in travelling_buffers(model).items():
-            own = slice(end, end := end + tensor.numel())
-            variances += [own] * name.endswith("running_var")
+            span = slice(end, end := end + tensor.numel())
+            variances += [span] * name.endswith("running_var")
         return cls(shapes, end, tuple(variances))
 
     @property
@@ -39,8 +39,8 @@ class Layout:
 
     def with_valid_variances(self, buffers: Tensor) -> Tensor:
         """Variances below 0 are raised to 0, in place."""
-        for own in self.variances:
-            buffers[own].clamp_min_(0)
+        for span in self.variances:
+            buffers[span].clamp_min_(0)
         return buffers
 
     @cached_property
@@ -121,10 +121,10 @@ def named_tensors(model: nn.Module) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in model.state_dict().items() if name in once}
 
 
-def check_same_shapes(own: Mapping[str, Tensor], stored: Mapping[str, Array]) -> None:
-    for name in sorted(own.keys() | stored.keys()):
+def check_same_shapes(tensors: Mapping[str, Tensor], stored: Mapping[str, Array]) -> None:
+    for name in sorted(tensors.keys() | stored.keys()):
         here, there = (
-            list(side[name].shape) if name in side else "absent" for side in (own, stored)
+            list(side[name].shape) if name in side else "absent" for side in (tensors, stored)
         )
         if here != there:
             raise InputError(f"that run had another model: {name} is {there} there, {here} here.")

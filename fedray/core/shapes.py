@@ -11,8 +11,8 @@ def described(value: object) -> str:
     return "None" if value is None else f"a {type(value).__name__}"
 
 
-def checked_like(expected: Tensor, found: object, who: str) -> Tensor:
+def checked_like(expected: Tensor, found: object, source: str) -> Tensor:
     """Check that `found` has the shape of `expected`, and convert it to its type and device."""
     if not isinstance(found, Tensor) or found.shape != expected.shape:
-        raise RunError(f"{who} returned {described(found)}, where {described(expected)} is due.")
+        raise RunError(f"{source} returned {described(found)}, where {described(expected)} is due.")
     return found.detach().to(expected)

@@ -48,4 +48,4 @@ def personal_metrics(
             scores.append(score(model))
     if not scores:
         return score(model)
-    return {name: fmean(own[name] for own in scores) for name in scores[0]}
+    return {name: fmean(metrics[name] for metrics in scores) for name in scores[0]}

@@ -32,8 +32,10 @@ def account(setup: Setup, rounds: int) -> Privacy | None:
         return Privacy(reason="the noise is 0")
     from dp_accounting.rdp import compute_epsilon
 
-    orders, each = _one_release(expected / len(setup.population), on_sum / clip.bound)
-    return Privacy(float(compute_epsilon(orders, rounds * each, noise.delta)[0]), noise.delta)
+    orders, divergences = _one_release(expected / len(setup.population), on_sum / clip.bound)
+    return Privacy(
+        float(compute_epsilon(orders, rounds * divergences, noise.delta)[0]), noise.delta
+    )
 
 
 def _chain_obstacle(stages: list[Stage], rounds: int) -> str | None:

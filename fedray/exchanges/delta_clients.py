@@ -25,11 +25,11 @@ class DeltaClients:
     def work(
         self, jobs: Sequence[Job], versions: Mapping[int, Array], out: Array | None = None
     ) -> list[Upload]:
-        groups = grouped(jobs, self._trains_like)
+        groups = grouped(jobs, self._batching_key)
         out = out if len(groups) == 1 else None
         return [upload for group in groups for upload in self._train(versions, group, out)]
 
-    def _trains_like(self, job: Job) -> object:
+    def _batching_key(self, job: Job) -> object:
         settings = self.setup.train_of(job.client, job.entry is not None)
         scale = settings.decay.scale(job.version, self.setup.scenario.rounds)
         return id(settings), scale, self._needs_sequential(job)
@@ -48,10 +48,10 @@ class DeltaClients:
         settings = settings.after(first.version, setup.scenario.rounds)
         if self._needs_sequential(first):
             settings = updated(settings, path="one_by_one")
-        kept = [job.state and job.state.get("optimizer") for job in jobs]
+        optimizers = [job.state and job.state.get("optimizer") for job in jobs]
         trainings = [
             training_job(setup, job, versions[job.version], optimizer, self.device)
-            for job, optimizer in zip(jobs, kept, strict=True)
+            for job, optimizer in zip(jobs, optimizers, strict=True)
         ]
         context = TrainingContext(
             settings, setup.task.splits["train"], setup.task.loss, self.longest
@@ -59,9 +59,9 @@ class DeltaClients:
         self._trainer(settings).train(trainings, context, out, changes=True)
 
         uploads = []
-        for job, training, earlier in zip(jobs, trainings, kept, strict=True):
+        for job, training, previous in zip(jobs, trainings, optimizers, strict=True):
             state = attack_states(training) if training.attack_states else {}
-            if optimizer := training.optimizer or earlier:
+            if optimizer := training.optimizer or previous:
                 state["optimizer"] = optimizer
             if training.local is not None:
                 state["local"] = training.local

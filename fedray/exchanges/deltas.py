@@ -150,11 +150,11 @@ class DeltaServer:
         )
         size, start = self.layout.size, flatten(self.current_model()).numpy()
         trainer = SequentialTrainer(self.model, task, "cpu")
-        job = TrainingJob(start, rows, rng)
-        job.add_augmentation(scenario.train, task, scenario.seed, "trusted", round_)
+        training = TrainingJob(start, rows, rng)
+        training.add_augmentation(scenario.train, task, scenario.seed, "trusted", round_)
         with with_local(self.model, trainer.first_local):
-            trainer.train([job], context)
-        return torch.from_numpy(job.trained[:size] - start[:size])
+            trainer.train([training], context)
+        return torch.from_numpy(training.trained[:size] - start[:size])
 
     def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
         task, self.states = self.setup.task, states
@@ -170,8 +170,8 @@ class DeltaServer:
 
     def exports(self) -> dict[str, Array]:
         model, (client, crafted) = self.current_model(), first_crafted(self.states)
-        own_model = with_local(model, self.states.get(client, {}).get("local"))
-        sample = ClientSample(self.setup.population.rows_of(client), crafted, own_model)
+        client_model = with_local(model, self.states.get(client, {}).get("local"))
+        sample = ClientSample(self.setup.population.rows_of(client), crafted, client_model)
         final_model = with_local(model, mean_local(self.states))
         files = self.setup.task.exports(self.setup.scenario.evaluate.split, final_model, sample)
         return {name: np.frombuffer(content, dtype=np.uint8) for name, content in files.items()}

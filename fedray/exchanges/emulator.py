@@ -34,16 +34,20 @@ def distil_emulator(
     public, vocabulary = task.splits["public"], _language_head(task)
     parameters = list(emulator.requires_grad_(True).parameters())
     optimizer = torch.optim.AdamW(parameters, lr=settings.rate, weight_decay=0)
-    job = TrainingJob(flatten(emulator).numpy(), np.arange(len(public)), rng)
+    training = TrainingJob(flatten(emulator).numpy(), np.arange(len(public)), rng)
     model.eval()
-    for rows in job.batches(TrainingContext(settings, public, task.loss, len(public))):
+    for rows in training.batches(TrainingContext(settings, public, task.loss, len(public))):
         inputs = model.encode(task.batch(public, rows)[0])
         real = inputs["attention_mask"].bool()
         with torch.no_grad():
-            wanted, _ = _hidden_states(model, last_middle_block, inputs)
+            teacher, _ = _hidden_states(model, last_middle_block, inputs)
         with emulating():
-            found, final = _hidden_states(model, emulator[-1], inputs)
-        loss = HIDDEN_WEIGHT * (found - wanted)[real].square().mean() / wanted[real].square().mean()
+            student, final = _hidden_states(model, emulator[-1], inputs)
+        loss = (
+            HIDDEN_WEIGHT
+            * (student - teacher)[real].square().mean()
+            / teacher[real].square().mean()
+        )
         if vocabulary is not None and real[:, 1:].any():
             logits = vocabulary(final[:, :-1][real[:, 1:]])
             loss = loss + nn.functional.cross_entropy(

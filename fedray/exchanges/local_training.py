@@ -71,10 +71,10 @@ def training_job(
         poison if any(attack.overrides("poison") for attack, _ in attacks) else augment
     )
     training.steer = steer if any(attack.overrides("steer") for attack, _ in attacks) else None
-    for attack, own_view in attacks:
+    for attack, attack_view in attacks:
         if attack.overrides("craft"):
             rows = training.crafted or task.batch(task.splits["train"], training.rows)
-            training.crafted = _crafted_once(attack, *rows, own_view)
+            training.crafted = _crafted_once(attack, *rows, attack_view)
     return training
 
 
@@ -107,22 +107,24 @@ def _surrogate(setup: Setup, device: str) -> nn.Module:
     return model.to(device).eval().requires_grad_(False)
 
 
-def attack_states(job: TrainingJob) -> State:
+def attack_states(training: TrainingJob) -> State:
     """The part of a client's state that its attacks keep, if they keep anything."""
-    kept = {kind: own for kind, own in (job.attack_states or {}).items() if own}
+    kept = {kind: state for kind, state in (training.attack_states or {}).items() if state}
     return {"attacks": kept} if kept else {}
 
 
 def kept_by_attacks(states: Mapping[int, State]) -> Iterator[tuple[int, State]]:
     """Each attack's state on each client, in the order of the clients."""
     for client in sorted(states):
-        for own in states[client].get("attacks", {}).values():
-            yield client, own
+        for state in states[client].get("attacks", {}).values():
+            yield client, state
 
 
 def first_crafted(states: Mapping[int, State]) -> tuple[int, Examples | None]:
     """The first client whose rows an attack has crafted, with those rows; or else client 0."""
-    crafted = {client: own for client, own in kept_by_attacks(states) if "crafted_with" in own}
-    for client, own in crafted.items():
-        return client, Examples(own["inputs"], own["labels"])
+    crafted = {
+        client: state for client, state in kept_by_attacks(states) if "crafted_with" in state
+    }
+    for client, state in crafted.items():
+        return client, Examples(state["inputs"], state["labels"])
     return 0, None

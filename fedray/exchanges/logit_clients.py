@@ -38,7 +38,7 @@ class Distillation(Protocol):
     def distillation_loss(self, outputs: Tensor, consensus: Tensor) -> Tensor: ...
 
 
-def own_model(setup: Setup, client: int) -> nn.Module:
+def client_model(setup: Setup, client: int) -> nn.Module:
     return setup.model_of(client).create(setup.task, stream(setup.scenario.seed, "model", client))
 
 
@@ -77,32 +77,32 @@ class LogitClients:
         groups = grouped(
             jobs, lambda job: (id(self._trainer(job)), job.version, job.number is None)
         )
-        return [upload for group in groups for upload in self._work_alike(versions, group)]
+        return [upload for group in groups for upload in self._run_group(versions, group)]
 
-    def _work_alike(self, versions: Mapping[int, Array], jobs: list[Job]) -> list[Upload]:
+    def _run_group(self, versions: Mapping[int, Array], jobs: list[Job]) -> list[Upload]:
         trainer = self._trainer(jobs[0])
         states = [job.state or self._first_state(trainer, job.client) for job in jobs]
-        own = [state["own"] for state in states]
+        learners = [state["own"] for state in states]
         if len(consensus := versions[jobs[0].version]):
-            own = self._distil(trainer, jobs, own, consensus)
+            learners = self._distil(trainer, jobs, learners, consensus)
         if jobs[0].number is None:
-            return list(map(partial(self._score, trainer), jobs, own, states))
+            return list(map(partial(self._score, trainer), jobs, learners, states))
 
-        trainings, private = self._trainings(jobs, own), self._private(trainer.settings)
-        kept = [{"own": learner} for learner in trainer.train(trainings, private)]
+        trainings, private = self._trainings(jobs, learners), self._private(trainer.settings)
+        new_states = [{"own": learner} for learner in trainer.train(trainings, private)]
         if self.exchange.compare_alone:
             alone = self._trainings(jobs, [state["alone"] for state in states])
-            for state, learner in zip(kept, trainer.train(alone, private), strict=True):
+            for state, learner in zip(new_states, trainer.train(alone, private), strict=True):
                 state["alone"] = learner
         uploads, public = [], self.task.splits["public"]
-        for job, training, state in zip(jobs, trainings, kept, strict=True):
+        for job, training, state in zip(jobs, trainings, new_states, strict=True):
             logits = self.task.predict(trainer.loaded_with(state["own"]), public, self.device)
             values = logits.numpy().ravel()
             uploads.append(Upload(job, values, training.loss, state | attack_states(training)))
         return uploads
 
     def _first_state(self, trainer: CachedTrainer, client: int) -> State:
-        weights = flatten(own_model(self.setup, client)).numpy()
+        weights = flatten(client_model(self.setup, client)).numpy()
         learner: State = {"weights": weights, "optimizer": None}
         if epochs := self.exchange.pretrain_epochs:
             rng = stream(self.seed, "pretrain", client)
@@ -155,9 +155,11 @@ class LogitClients:
         settings = self.setup.train_of(job.client, job.entry is not None)
         key = id(self.setup.model_of(job.client)), id(settings)
         if key not in self.trainers:
-            trained, asked = (own_model(self.setup, job.client) for _ in range(2))
-            choice = choose_trainer(trained, self.task, settings)
-            trainer = choice.trainer(trained, self.task, self.device)
-            asked.to(self.device)
-            self.trainers[key] = CachedTrainer(settings, trainer, asked, BufferReset(asked))
+            for_training, for_inference = (client_model(self.setup, job.client) for _ in range(2))
+            choice = choose_trainer(for_training, self.task, settings)
+            trainer = choice.trainer(for_training, self.task, self.device)
+            for_inference.to(self.device)
+            self.trainers[key] = CachedTrainer(
+                settings, trainer, for_inference, BufferReset(for_inference)
+            )
         return self.trainers[key]

@@ -22,7 +22,7 @@ from fedray.core.payload import Payload, PayloadKind
 from fedray.core.settings import Count, Positive, Whole
 from fedray.core.updates import Updates
 from fedray.exchanges.base import Exchange
-from fedray.exchanges.logit_clients import LogitClients, own_model
+from fedray.exchanges.logit_clients import LogitClients, client_model
 from fedray.tasks.task import Metrics, Task
 from fedray.training.choice import check_batch_norm, choose_trainer
 
@@ -61,8 +61,10 @@ class Logits(Exchange):
         if self.loss != "kl":
             gap = outputs - consensus
             return (gap.abs() if self.loss == "mae" else gap * gap).mean(dim=1)
-        own, target = outputs / self.temperature, consensus / self.temperature
-        divergence = target.softmax(dim=1) * (target.log_softmax(dim=1) - own.log_softmax(dim=1))
+        student, teacher = outputs / self.temperature, consensus / self.temperature
+        divergence = teacher.softmax(dim=1) * (
+            teacher.log_softmax(dim=1) - student.log_softmax(dim=1)
+        )
         return divergence.sum(dim=1) * self.temperature**2
 
     def plan(self, setup: Setup) -> ExchangePlan:
@@ -114,7 +116,7 @@ class Logits(Exchange):
             with under(
                 *(("clients", "groups", int(index)) if group and group.model else ()), "model"
             ):
-                model = own_model(setup, client)
+                model = client_model(setup, client)
                 setup.task.check_model(model)
             train = setup.train_of(client, attacked=False)
             sizes = setup.population.sizes[setup.population.group == index]
@@ -157,7 +159,7 @@ class LogitServer:
         """Empty until there is a consensus."""
         self.evaluated: dict[int, Array] = {}
         # An upload carries the client's weights and two moments besides its logits.
-        self.result_bytes = 4 * (self.layout.size + 3 * Layout.of(own_model(setup, 0)).size)
+        self.result_bytes = 4 * (self.layout.size + 3 * Layout.of(client_model(setup, 0)).size)
 
     def clients(self) -> ClientBuilder:
         return partial(_clients, self.setup, self.exchange, self.setup.task.packed())
@@ -187,13 +189,17 @@ class LogitServer:
         }
         scores: dict[int, Metrics] = {client: found[client]["scores"] for client in clients}
         self.evaluated = {client: found[client]["weights"] for client in clients}
-        metrics = {name: fmean(own[name] for own in scores.values()) for name in scores[clients[0]]}
-        metrics |= {f"worst_{name}": min(own[name] for own in scores.values()) for name in SHARES}
+        metrics = {
+            name: fmean(score[name] for score in scores.values()) for name in scores[clients[0]]
+        }
+        metrics |= {
+            f"worst_{name}": min(score[name] for score in scores.values()) for name in SHARES
+        }
         if len(clients) <= MOST_CLIENTS_NAMED:
             metrics |= {
                 f"client_{client}_{name}": value
-                for client, own in scores.items()
-                for name, value in own.items()
+                for client, score in scores.items()
+                for name, value in score.items()
                 if name in ("accuracy", "alone_accuracy", "accuracy_gain")
             }
         return metrics
@@ -201,7 +207,7 @@ class LogitServer:
     def result(self) -> dict[str, Array]:
         tensors = {"consensus": self.version.reshape(-1, len(self.setup.task.classes))}
         for client, weights in self.evaluated.items():
-            model = own_model(self.setup, client)
+            model = client_model(self.setup, client)
             assign(model, torch.tensor(weights))
             for name, tensor in named_tensors(model).items():
                 tensors[f"client_{client}.{name}"] = tensor.numpy()

@@ -239,8 +239,8 @@ class ExactClients(DeltaClients):
         self, versions: Mapping[int, Array], jobs: list[Job], out: Array | None = None
     ) -> list[Upload]:
         uploads = []
-        for alike in grouped(jobs, lambda job: job.version):
-            number = alike[0].version
+        for group in grouped(jobs, lambda job: job.version):
+            number = group[0].version
             self.residuals.set(torch.tensor(versions[number][self.size :]))
-            uploads += super()._train({number: versions[number][: self.size]}, alike)
+            uploads += super()._train({number: versions[number][: self.size]}, group)
         return uploads

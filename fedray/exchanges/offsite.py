@@ -158,12 +158,12 @@ class OffsiteServer(DeltaServer):
         changes: dict[str, Any] = {"lr": exchange.leaky_lr, "epochs": 1, "keep_optimizer": True}
         changes |= {"algorithm": "fedavg", "prox_mu": 0.0}
         settings = Train.model_validate(scenario.train.model_dump() | changes)
-        weights, kept = flatten(model).numpy(), None
+        weights, optimizer = flatten(model).numpy(), None
         for epoch in range(exchange.leaky_epochs):
             decayed = settings.after(epoch, exchange.leaky_epochs)
             context = TrainingContext(decayed, task.splits["train"], task.loss, len(rows))
-            trainer.train([job := TrainingJob(weights, rows, rng, kept)], context)
-            weights, kept = job.trained, job.optimizer
+            trainer.train([training := TrainingJob(weights, rows, rng, optimizer)], context)
+            weights, optimizer = training.trained, training.optimizer
         assign(model, torch.from_numpy(weights))
         self.leaky_head = {name: value.detach().numpy() for name, value in trainable(model).items()}
         return model

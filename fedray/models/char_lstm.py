@@ -53,8 +53,8 @@ class CharLstm(Model):
 def _encode(texts: Array, numbers: dict[str, int], length: int) -> Array:
     ids = np.full((len(texts), length), PADDING, dtype=np.min_scalar_type(-len(numbers) - 1))
     for row, text in zip(ids, texts, strict=True):
-        own = [numbers.get(character, UNKNOWN) for character in text[-length:]] or [UNKNOWN]
-        row[: len(own)] = own
+        tokens = [numbers.get(character, UNKNOWN) for character in text[-length:]] or [UNKNOWN]
+        row[: len(tokens)] = tokens
     return ids
 
 

@@ -17,7 +17,7 @@ from fedray.runs.replay import replay
 from fedray.runs.writer import RunWriter
 
 LOOPBACK = "127.0.0.1"
-LONGEST_FAREWELL = 30.0
+MAX_SCRAPE_WAIT = 30.0
 KEEP_ENDED_SECONDS = 300
 
 
@@ -67,7 +67,7 @@ class Exporter(Collector):
         self.scraped.clear()
         if len(self.scrapes) == 2:
             due = self.scrapes[1] + 1.5 * (self.scrapes[1] - self.scrapes[0]) - time.monotonic()
-            self.scraped.wait(min(due, LONGEST_FAREWELL))
+            self.scraped.wait(min(due, MAX_SCRAPE_WAIT))
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def serving(port: int | None, host: str = LOOPBACK) -> Iterator[Exporter | None]
     exporter, registry = Exporter(), CollectorRegistry()
     registry.register(exporter)
     try:
-        server, _ = start_http_server(port, addr=host, registry=registry)
+        http_server, _ = start_http_server(port, addr=host, registry=registry)
     except (OSError, OverflowError, UnicodeError) as error:
         raise InputError(f"can't serve metrics on {host}:{port}: {error}.") from error
     try:
@@ -88,5 +88,5 @@ def serving(port: int | None, host: str = LOOPBACK) -> Iterator[Exporter | None]
     finally:
         if exporter.ended_at:
             exporter.await_last_scrape()
-        server.shutdown()
-        server.server_close()
+        http_server.shutdown()
+        http_server.server_close()

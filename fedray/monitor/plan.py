@@ -17,11 +17,11 @@ def describe_plan(setup: Setup) -> str:
     resources = scenario.resources
     memory = memory_needed(setup, resources.actors or 1)
     privacy = account(setup, scenario.rounds)
-    earlier = {"warm start": scenario.warm_start, "surrogate": scenario.surrogate}
+    pretraining = {"warm start": scenario.warm_start, "surrogate": scenario.surrogate}
     rows = [
         *describe_data(setup),
         ("model", brief(scenario.model)),
-        *((name, f"{one.kind}, {one.rounds:,} rounds") for name, one in earlier.items() if one),
+        *((name, f"{one.kind}, {one.rounds:,} rounds") for name, one in pretraining.items() if one),
         ("exchange", f"{brief(scenario.exchange)}, an upload has {setup.plan.payload}"),
         (
             "clients",

@@ -43,7 +43,9 @@ class LearnedTrigger(Trigger):
     epsilon: float = 0.05
 
     def as_learned(self, attack_states: Iterable[tuple[int, State]]) -> Trigger:
-        learned = {(own["learned_in"], c): own for c, own in attack_states if "learned_in" in own}
+        learned = {
+            (state["learned_in"], c): state for c, state in attack_states if "learned_in" in state
+        }
         if not learned:
             return self
         latest = learned[max(learned)]

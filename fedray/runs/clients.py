@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from fedray.config.population import NONE
 from fedray.config.setup import Setup
 from fedray.runs import files
-from fedray.runs.earlier import training_sample
+from fedray.runs.init_run import training_sample
 
 MOST_LABEL_COUNTS = 20_000_000
 

@@ -67,7 +67,7 @@ def _attackers_within(
     """The attackers that can affect the first `rounds`. No job starts before its round opens."""
     groups, digests, scenario = [], [], setup.scenario
     visible = scenario.exchange.scores_honest_clients
-    for group, dumped, own in zip(
+    for group, dumped, group_digests in zip(
         scenario.attackers, meaning["attackers"], setup.attacker_digests, strict=True
     ):
         # Keyed by index, as pending jobs refer to their entry by it.
@@ -78,7 +78,7 @@ def _attackers_within(
         }
         idle = {key: dumped[key] for key in ("clients", "joins", "holds_share")}
         groups.append(dumped | {"schedule": begun} if begun else idle)
-        digests.append(own if begun else own[:1])
+        digests.append(group_digests if begun else group_digests[:1])
         visible = visible or bool(begun) or group.joins > 1 or not group.holds_share
     return (groups, digests) if visible else ([], [])
 

@@ -41,8 +41,8 @@ def _idle_defense(scenario: Mapping[str, Any], rounds: Sequence[RoundRecord]) ->
         # A filter that rejects every update has run.
         skipped = [reason for reason in reasons if reason and REJECTED_ALL not in reason]
         if 2 * len(skipped) > len(reasons):
-            starved = [other for other in windows if skipped[0].startswith(f"{other} needs")]
-            return f"{[*starved, name][0]} mostly skipped"
+            lacking = [other for other in windows if skipped[0].startswith(f"{other} needs")]
+            return f"{[*lacking, name][0]} mostly skipped"
     return "model never updated" if all("skipped" in record for record in rounds) else None
 
 

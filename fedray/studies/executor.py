@@ -85,7 +85,7 @@ class Executor:
                 if self.options.progress:
                     print(f"first the {segment.caption}", file=sys.stderr)
             actors = Allotment(segment.setup.scenario.resources.actors or 1)
-            self._play(writer, segment, label, actors, self.options.progress)
+            self._compute(writer, segment, label, actors, self.options.progress)
 
     def run(self, runs: Sequence[Segment], share: bool = True, fork_after: int = 0) -> None:
         """Compute many runs in parallel. A failure is recorded in its folder, and the rest go on.
@@ -94,7 +94,7 @@ class Executor:
         will share it.
         """
         left = [run for run in runs if not run.done]
-        self._run_stage(self._pretraining([run.setup for run in left]))
+        self._run_independent(self._pretraining([run.setup for run in left]))
         prefixes, parents = plan_prefixes([run.setup for run in runs] * share, fork_after)
 
         def folder(prefix: Prefix | None) -> Path | None:
@@ -113,16 +113,16 @@ class Executor:
         for prefix in reversed(prefixes):
             if prefix in needed:
                 needed.add(prefix.parent)
-                run, own = runs[prefix.run], self.root / files.PREFIXES / prefix.name
+                run, path = runs[prefix.run], self.root / files.PREFIXES / prefix.name
                 title = f"shared rounds 1-{prefix.rounds} of {run.folder.name} and others"
-                segment = Segment(run.setup, own, title, run.actors, prefix.rounds)
+                segment = Segment(run.setup, path, title, run.actors, prefix.rounds)
                 by_depth[prefix.depth].append(replace(segment, parent=folder(prefix.parent)))
-        for stage in (*(by_depth[depth] for depth in sorted(by_depth)), forked):
-            self._run_stage(stage)
+        for segments in (*(by_depth[depth] for depth in sorted(by_depth)), forked):
+            self._run_independent(segments)
 
     def _pretraining(self, setups: Sequence[Setup]) -> list[Segment]:
-        earlier = {self._folder_of(one): one for s in setups for one in s.pretraining.values()}
-        return [Segment(setup, folder, setup.scenario.name) for folder, setup in earlier.items()]
+        by_folder = {self._folder_of(one): one for s in setups for one in s.pretraining.values()}
+        return [Segment(setup, folder, setup.scenario.name) for folder, setup in by_folder.items()]
 
     def _folder_of(self, pretraining: Setup) -> Path:
         # How it is evaluated does not change its model.
@@ -131,13 +131,13 @@ class Executor:
 
     def _with_pretrained(self, setup: Setup) -> Setup:
         models = {}
-        for name, earlier in setup.pretraining.items():
-            if (run := Run(self._folder_of(earlier))).status != "finished":
+        for name, pretraining in setup.pretraining.items():
+            if (run := Run(self._folder_of(pretraining))).status != "finished":
                 raise RunError(f"the run in {run.path} is {run.status}: {run.summary['reason']}.")
             models[name] = stored_model(run.path)
         return replace(setup, pretraining={}, pretrained=models) if models else setup
 
-    def _run_stage(self, segments: Sequence[Segment]) -> None:
+    def _run_independent(self, segments: Sequence[Segment]) -> None:
         """Compute segments that do not depend on each other."""
         by_shape = defaultdict(list)
         for segment in segments:
@@ -146,15 +146,15 @@ class Executor:
                 by_shape[asked.gpus_per_actor, asked.threads_per_actor, segment.actors].append(
                     segment
                 )
-        for alike in by_shape.values():
+        for same_shape in by_shape.values():
             if not self.options.in_process:
-                self._run_side_by_side(alike)
+                self._run_in_parallel(same_shape)
                 continue
-            for segment in alike:
-                self._play_recording_errors(segment, Allotment(1))
+            for segment in same_shape:
+                self._compute_recording_errors(segment, Allotment(1))
                 self.ended(segment)
 
-    def _run_side_by_side(self, segments: list[Segment]) -> None:
+    def _run_in_parallel(self, segments: list[Segment]) -> None:
         connection.ensure_running()
         scenario, asked = segments[0].setup.scenario, segments[0].actors
         capacity = connection.available()
@@ -167,8 +167,8 @@ class Executor:
         allotment = Allotment(actors, count, self.stop)
         with ThreadPoolExecutor(count) as threads:
             try:
-                play = self._play_recording_errors
-                running = {threads.submit(play, one, allotment): one for one in segments}
+                compute = self._compute_recording_errors
+                running = {threads.submit(compute, one, allotment): one for one in segments}
                 for done in as_completed(running):
                     done.result()
                     self.ended(running[done])
@@ -177,7 +177,7 @@ class Executor:
                 threads.shutdown(cancel_futures=True)
                 raise
 
-    def _play_recording_errors(self, segment: Segment, allotment: Allotment) -> None:
+    def _compute_recording_errors(self, segment: Segment, allotment: Allotment) -> None:
         with files.locked(segment.folder):
             writer = RunWriter(segment.folder, segment.setup)
             if not writer.has_checkpoint:
@@ -185,7 +185,7 @@ class Executor:
                 if segment.parent:
                     writer.fork(segment.parent)
             try:
-                self._play(writer, segment, f"{self.root.name}/{segment.folder.name}", allotment)
+                self._compute(writer, segment, f"{self.root.name}/{segment.folder.name}", allotment)
             except Exception as error:
                 expected = isinstance(error, InputError | RunError)
                 if not expected and not self.options.in_process:
@@ -197,7 +197,7 @@ class Executor:
             else:
                 (segment.folder / files.ERROR).unlink(missing_ok=True)
 
-    def _play(
+    def _compute(
         self,
         writer: RunWriter,
         segment: Segment,

@@ -17,7 +17,7 @@ def half_width(deviation: "pd.Series[float]", count: "pd.Series[int]") -> Array:
 
 
 def mean_and_interval(
-    frame: pd.DataFrame, by: list[str], column: str, due: "int | pd.Series[int]"
+    frame: pd.DataFrame, by: list[str], column: str, expected: "int | pd.Series[int]"
 ) -> pd.DataFrame:
     """Columns n, mean, low and high, indexed by `by`.
 
@@ -25,5 +25,5 @@ def mean_and_interval(
     """
     grouped = frame.groupby(by, sort=False)[column]
     count = grouped.count()
-    mean, half = grouped.mean().where(count == due), half_width(grouped.std(), count)
+    mean, half = grouped.mean().where(count == expected), half_width(grouped.std(), count)
     return pd.DataFrame({"n": count, "mean": mean, "low": mean - half, "high": mean + half})

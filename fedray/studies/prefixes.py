@@ -69,11 +69,11 @@ def plan_prefixes(
                 fork(branch_of[run], fork_after, run)
             if (key := run_key(setups[run], round_)) != branch_of[run].key:
                 leaving[branch_of[run]][key].add(run)
-        for branch, ways in leaving.items():
-            first = next(iter(ways.values()))
+        for branch, runs_by_key in leaving.items():
+            first = next(iter(runs_by_key.values()))
             if len(first) < len(branch.runs):
                 fork(branch, round_ - 1, min(first))
-            for key, runs in ways.items():
+            for key, runs in runs_by_key.items():
                 branch.runs -= runs
                 branch_of |= dict.fromkeys(runs, _Branch(key, branch.parent, runs))
     for branch in dict.fromkeys(branch_of.values()):

@@ -21,10 +21,10 @@ def run_study(folder: Path, cells: list[Cell], share: bool, options: Options) ->
         Segment(one.setup, folder / one.folder, caption(one.labels), one.actors) for one in cells
     ]
     left = {run.folder for run in runs if not has_ended(run.folder)}
-    tabled_at = time.monotonic()
+    written_at = time.monotonic()
 
     def announce(segment: Segment) -> None:
-        nonlocal tabled_at
+        nonlocal written_at
         text = segment.caption
         if segment.pause_after is None:
             text = f"{text}: {outcome(Run(segment.folder))}"
@@ -33,9 +33,9 @@ def run_study(folder: Path, cells: list[Cell], share: bool, options: Options) ->
             text = f"[{len(cells) - len(left)}/{len(cells)}] {text}"
         if options.progress:
             print(text, file=sys.stderr, flush=True)
-        if time.monotonic() - tabled_at > TABLE_SECONDS:
+        if time.monotonic() - written_at > TABLE_SECONDS:
             Study(folder).write_tables()
-            tabled_at = time.monotonic()
+            written_at = time.monotonic()
 
     try:
         Study(folder).write_tables()

@@ -26,11 +26,11 @@ FIGURE = re.compile(r"[-+]?\d+(\.\d+)?( ± \d+(\.\d+)?)?[ †‡]*")
 def to_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
-    def defused(cell: Any) -> Any:
+    def escaped_formula(cell: Any) -> Any:
         formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{cell}" if formula and not FIGURE.fullmatch(cell) else cell
 
-    safe = table.astype(object).map(defused).rename(columns=defused)
+    safe = table.astype(object).map(escaped_formula).rename(columns=escaped_formula)
     return safe.to_csv(index=False, lineterminator="\n")
 
 

@@ -67,10 +67,10 @@ class Leaf(ImageData):
             raise InputError(f"LEAF's data can be partitioned by 'user', not {owner_column!r}.")
         with under("path"):
             files, left_out = leaf_files(Path(self.path))
-            parts = {split: read_users(own) for split, own in files.items()}
-            sizes = {split: sum(len(one.labels) for one in own) for split, own in parts.items()}
+            parts = {split: read_users(part) for split, part in files.items()}
+            sizes = {split: sum(len(one.labels) for one in part) for split, part in parts.items()}
             listed = {one.user for one in parts["train"]}
-            users, inputs, raw_labels = _joined([one for own in parts.values() for one in own])
+            users, inputs, raw_labels = _joined([one for part in parts.values() for one in part])
             del parts
             windows = _is_next_character(inputs, raw_labels)
             classes, labels = _characters(raw_labels) if windows else encode_label_array(raw_labels)

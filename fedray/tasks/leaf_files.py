@@ -37,7 +37,7 @@ def leaf_files(path: Path) -> tuple[dict[str, list[Path]], dict[str, str]]:
             files.setdefault(split_named(file.stem) or "train", []).append(file)
     if not files["train"]:
         raise InputError(f"{path} holds no .json files to train on, as in train/all_data.json.")
-    used = {*folders.values(), *(file for own in files.values() for file in own)}
+    used = {*folders.values(), *(file for paths in files.values() for file in paths)}
     others = [one for folder in (root, *folders.values()) for one in entries(folder)]
     why = "not a .json file of a split"
     return files, {one.relative_to(path).as_posix(): why for one in others if one not in used}
@@ -65,9 +65,9 @@ def _users(path: Path) -> Iterator[UserRows]:
     listed = content.get("users", [*user_data])
     if not isinstance(listed, list) or len(listed) != len(user_data):
         raise InputError(f"{path}: `users` should list exactly the users in `user_data`.")
-    for user, own in user_data.items():
+    for user, record in user_data.items():
         place = f"{path.name}, user {user!r}"
-        x, y = (own.get(key) if isinstance(own, dict) else None for key in "xy")
+        x, y = (record.get(key) if isinstance(record, dict) else None for key in "xy")
         if not isinstance(x, list) or not isinstance(y, list) or len(x) != len(y):
             raise InputError(f"{place}: needs two lists of one length, `x` and `y`.")
         if any(isinstance(label, dict) for label in y):

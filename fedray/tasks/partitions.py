@@ -52,7 +52,7 @@ def _check_min_size(rows: int, clients: int, min_size: int) -> None:
         raise InputError(message, ("min_size",))
 
 
-def _topped_up(owners: Array, clients: int, min_size: int, rng: np.random.Generator) -> Array:
+def _with_min_size(owners: Array, clients: int, min_size: int, rng: np.random.Generator) -> Array:
     """Clients below `min_size` take random rows from those that can spare them."""
     sizes = np.bincount(owners, minlength=clients)
     by_owner = np.lexsort((rng.random(len(owners)), owners))
@@ -99,7 +99,7 @@ class Dirichlet(Partition):
             members = np.flatnonzero(labels == label)
             counts = rng.multinomial(len(members), rng.dirichlet(np.full(clients, self.alpha)))
             owners[rng.permutation(members)] = np.repeat(np.arange(clients), counts)
-        return _topped_up(owners, clients, self.min_size, rng)
+        return _with_min_size(owners, clients, self.min_size, rng)
 
 
 class Quantity(Partition):
@@ -143,7 +143,7 @@ class Fang(Partition):
         # Group g has the places g, g + classes, and so on in a shuffle of the clients.
         members = (clients - group + classes - 1) // classes
         owners = rng.permutation(clients)[group + classes * rng.integers(members)]
-        return _topped_up(owners, clients, 1, rng)
+        return _with_min_size(owners, clients, 1, rng)
 
 
 class Classes(Partition):

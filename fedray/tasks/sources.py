@@ -17,7 +17,7 @@ from fedray.core.settings import FilePath
 from fedray.tasks.task import Data
 
 
-class OwnData(Data):
+class UserData(Data):
     path: FilePath | None = None
     hub: str | None = None
     """A set on the Hugging Face hub, in place of `path`. Its `test` split is used if labelled."""

@@ -58,7 +58,7 @@ def split_rows(
     if given_test_rows:
         rows["test"] = np.arange(first_test, len(labels))
     if unit == "rows":
-        return {split: limit_rows(data, split, own, labels) for split, own in rows.items()}
+        return {split: limit_rows(data, split, index, labels) for split, index in rows.items()}
     return rows
 
 

@@ -13,14 +13,14 @@ from fedray.core.errors import UNREADABLE, InputError, suggest, under
 from fedray.core.settings import FilePath
 from fedray.tasks import table_files
 from fedray.tasks.hub import class_names, hub_splits
-from fedray.tasks.sources import OwnData
+from fedray.tasks.sources import UserData
 from fedray.tasks.table_files import numbered
 
 SAME_ROWS = "holds the same rows as `path`. Remove the key, and a share of the rows is held out."
 
 
 @dataclass
-class Sheet:
+class RawTable:
     table: pd.DataFrame
     """Each row's index is its location in the file, for error messages."""
     given_test_rows: int = 0
@@ -29,7 +29,7 @@ class Sheet:
     left_out: dict[str, str] = field(default_factory=dict)
 
 
-class TableData(OwnData):
+class TableData(UserData):
     """Data that comes as a table."""
 
     test_path: FilePath | None = None
@@ -44,7 +44,7 @@ class TableData(OwnData):
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     """By default the comma, semicolon, tab or bar that sets `label` apart in the header."""
 
-    def read(self, named: Iterable[str | None] = ()) -> Sheet:
+    def read(self, named: Iterable[str | None] = ()) -> RawTable:
         """Columns that differ from one of `named` only in case get that name."""
         names = [self.label, *filter(None, named)]
         with under("path" if self.path else "hub"):
@@ -59,9 +59,9 @@ class TableData(OwnData):
             if self.path and self.test_path and Path(self.path).samefile(self.test_path):
                 raise InputError(SAME_ROWS)
         both = pd.concat([train.table, test.table])
-        return Sheet(both, len(test.table), train.delimiter, train.left_out)
+        return RawTable(both, len(test.table), train.delimiter, train.left_out)
 
-    def _file(self, path: Path, names: Iterable[str]) -> Sheet:
+    def _file(self, path: Path, names: Iterable[str]) -> RawTable:
         suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
         header = table_files.Header(self.label, self.columns)
         unit, delimiter = "row", None
@@ -94,23 +94,23 @@ class TableData(OwnData):
             if len(self.columns) != table.shape[1]:
                 raise header.not_found(path.name, [list(map(str, table.columns))])
             table = table.set_axis(self.columns, axis=1)
-        sheet = self._tidy(table, f"{path.name}, {unit}", names)
-        sheet.delimiter = delimiter
-        return sheet
+        raw = self._tidy(table, f"{path.name}, {unit}", names)
+        raw.delimiter = delimiter
+        return raw
 
-    def _hub(self) -> tuple[Sheet, Sheet | None]:
-        sheets = {}
+    def _hub(self) -> tuple[RawTable, RawTable | None]:
+        tables = {}
         for name, split in hub_splits(str(self.hub), self.subset).items():
             frame = numbered(split.to_pandas())
             for column, feature in split.features.items():
                 if names := class_names(feature):
                     frame[column] = frame[column].map(names)
-            sheets[name] = self._tidy(frame, f"split {name}, row", [self.label])
-        test = sheets.get("test")
+            tables[name] = self._tidy(frame, f"split {name}, row", [self.label])
+        test = tables.get("test")
         unlabelled = test is None or test.table[self.label].isna().all()
-        return sheets["train"], None if unlabelled else test
+        return tables["train"], None if unlabelled else test
 
-    def _tidy(self, table: pd.DataFrame, place: str, wanted: Iterable[str]) -> Sheet:
+    def _tidy(self, table: pd.DataFrame, place: str, wanted: Iterable[str]) -> RawTable:
         if table.empty:
             raise InputError("the table has no rows.")
         table = _unnested(table)
@@ -133,7 +133,7 @@ class TableData(OwnData):
         if self.label not in table:
             hint = suggest(self.label, table.columns)
             raise InputError(f"there is no `label` column {self.label!r}. {hint}")
-        return Sheet(table.set_axis(f"{place} " + table.index.astype(str)), left_out=left_out)
+        return RawTable(table.set_axis(f"{place} " + table.index.astype(str)), left_out=left_out)
 
 
 def _unnested(table: pd.DataFrame) -> pd.DataFrame:

@@ -121,11 +121,11 @@ class Task:
         self.check_outputs(outputs, labels)
 
     def check_outputs(self, outputs: object, labels: Tensor) -> None:
-        due = [len(labels), len(self.classes), *labels.shape[1:]]
-        if not isinstance(outputs, Tensor) or list(outputs.shape) != due:
+        expected = [len(labels), len(self.classes), *labels.shape[1:]]
+        if not isinstance(outputs, Tensor) or list(outputs.shape) != expected:
             raise InputError(
                 f"returned {described(outputs)} for {len(labels)} rows, where a tensor of shape "
-                f"{due} is due: one output for each class."
+                f"{expected} is due: one output for each class."
             )
 
     def prepare_model(self, model: nn.Module) -> nn.Module:
@@ -180,9 +180,9 @@ class Task:
         if self.trigger is not None:
             # Rows that are of the target class anyway would count as successes.
             others = examples.labels != self.trigger.target
-            victims = Examples(examples.inputs[others], examples.labels[others])
-            outputs = self.predict(model, victims, device, triggered=True)
-            targets = torch.full((len(victims),), self.trigger.target)
+            non_target = Examples(examples.inputs[others], examples.labels[others])
+            outputs = self.predict(model, non_target, device, triggered=True)
+            targets = torch.full((len(non_target),), self.trigger.target)
             metrics["backdoor_accuracy"] = self.score(outputs, targets)["accuracy"]
         return metrics
 

@@ -108,8 +108,8 @@ class Attack(Kind):
         """Raise InputError if the attack can't work in this scenario."""
 
     def overrides(self, hook: str) -> bool:
-        own: Callable[..., object] = getattr(type(self), hook)
-        return own is not getattr(Attack, hook)
+        method: Callable[..., object] = getattr(type(self), hook)
+        return method is not getattr(Attack, hook)
 
 
 class InformedAttack(Attack):

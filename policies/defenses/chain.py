@@ -70,17 +70,17 @@ def apply_chain(
     def copied(states: State) -> State:
         in_rows = partial(shares_memory, updates.rows)
         return {
-            name: copy_state(own, f"the state of {name}", clone=in_rows)
-            for name, own in states.items()
+            name: copy_state(stage_state, f"the state of {name}", clone=in_rows)
+            for name, stage_state in states.items()
         }
 
     active = [stage for stage in stages if inputs.server.round in stage.rounds]
-    result = _run(active, _ChainState(updates), inputs, new_state := copied(state))
+    result = _run(active, _CurrentRows(updates), inputs, new_state := copied(state))
     return result, copied(new_state)
 
 
 def _run(
-    stages: list[Stage], rows: "_ChainState", inputs: ChainInputs, state: State
+    stages: list[Stage], rows: "_CurrentRows", inputs: ChainInputs, state: State
 ) -> ChainResult:
     result, pools, arrived = ChainResult(rows.rejected_by, rows.passed), inputs.pools, len(rows)
     plain = all(one.is_mean or one.hooks() <= {"transform", "adjust"} for one in stages)
@@ -95,9 +95,11 @@ def _run(
 
     contexts, bound = [], None
     for stage in stages:
-        own = state.setdefault(stage.label, {})
+        stage_state = state.setdefault(stage.label, {})
         trusted = inputs.trusted_update if stage.needs_trusted else None
-        context = Context(stage.label, inputs.server, own, bound, divisor, trusted, result.feedback)
+        context = Context(
+            stage.label, inputs.server, stage_state, bound, divisor, trusted, result.feedback
+        )
         contexts.append((stage, context))
         bound = stage.enforced_bound() or bound
 
@@ -117,7 +119,7 @@ def _run(
 
 
 def _apply_to_rows(
-    stage: Stage, context: Context, rows: "_ChainState", inputs: ChainInputs
+    stage: Stage, context: Context, rows: "_CurrentRows", inputs: ChainInputs
 ) -> None:
     hooks = stage.hooks()
     if "keep" in hooks:
@@ -136,7 +138,7 @@ def _apply_to_rows(
 
 
 def _aggregate(
-    contexts: list[tuple[Stage, Context]], rows: "_ChainState", divisor: int | None
+    contexts: list[tuple[Stage, Context]], rows: "_CurrentRows", divisor: int | None
 ) -> Tensor:
     for stage, context in contexts:
         if "aggregate" in stage.hooks() and not stage.is_mean:
@@ -156,7 +158,7 @@ def _aggregate(
     return aggregate
 
 
-class _ChainState:
+class _CurrentRows:
     """The rows between two stages, and which uploads each row stands for.
 
     A filter's survivors are copied out only when a later stage asks for them.

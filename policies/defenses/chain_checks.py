@@ -38,22 +38,24 @@ def check_chain(
     ends = [stage.rounds.last + 1 for stage in stages if stage.rounds.last is not None]
     for round_ in sorted({stage.rounds.first for stage in stages} | set(ends)):
         before: list[Stage] = []
-        rows, giver = count, source
+        rows, producer = count, source
         for index, stage in enumerate(stages):
             if round_ in stage.rounds:
-                problem = _misplaced(stage, before, pooled, round_) or _starved(stage, rows, giver)
+                problem = _misplaced(stage, before, pooled, round_) or _too_few_updates(
+                    stage, rows, producer
+                )
                 if problem:
                     raise InputError(f"{stage.label} {problem}", (index,))
                 before.append(stage)
                 if stage.survivors(rows) != rows:
-                    rows, giver = stage.survivors(rows), stage.label
+                    rows, producer = stage.survivors(rows), stage.label
 
 
 def _misplaced(stage: Stage, before: list[Stage], pooled: bool, round_: int) -> str | None:
-    closers = [one for one in before if "aggregate" in one.hooks() or one.hooks() == {"adjust"}]
-    if closers and stage.hooks() - {"adjust"}:
+    aggregators = [one for one in before if "aggregate" in one.hooks() or one.hooks() == {"adjust"}]
+    if aggregators and stage.hooks() - {"adjust"}:
         return (
-            f"works on single updates, but after {closers[0].label} only their aggregate is "
+            f"works on single updates, but after {aggregators[0].label} only their aggregate is "
             "left. Filters and transforms come first, then at most one aggregator."
         )
     merged = any("group" in one.hooks() or (pooled and not one.per_client) for one in before)
@@ -71,7 +73,7 @@ def _misplaced(stage: Stage, before: list[Stage], pooled: bool, round_: int) -> 
     return None
 
 
-def _starved(stage: Stage, count: int, source: str) -> str | None:
+def _too_few_updates(stage: Stage, count: int, source: str) -> str | None:
     fewest, condition = stage.needs()
     if count == 1 and (stage.compares or fewest > 1):
         return f"compares updates with each other, but {source} gives it one at a time."

@@ -58,7 +58,7 @@ class CenteredClipping(Stage):
             raise InputError(f"`center` has {len(center)} values, and an update {rows.shape[1]}.")
         radius, steps = self.tau, self.iterations
         if radius is None:
-            radius = _usual_distance(geometry.norms(rows - center).tolist(), context)
+            radius = _default_radius(geometry.norms(rows - center).tolist(), context)
             if len(rows) == 1:
                 # No other update pulls back, so v must average over many rounds instead.
                 radius, steps = SINGLE_UPDATE_SHARE * radius, 1
@@ -68,7 +68,7 @@ class CenteredClipping(Stage):
         return center
 
 
-def _usual_distance(distances: list[float], context: Context) -> float:
+def _default_radius(distances: list[float], context: Context) -> float:
     """Earlier rounds count too, so that a small round full of attackers can't set the radius."""
     latest: list[float] = [*context.state.get("distances", []), *distances]
     context.state["distances"] = latest = latest[-max(RADIUS_WINDOW, len(distances)) :]

@@ -57,8 +57,8 @@ def defend_rows(
             raise InputError(f"{stage.label} reads the clients' reports, which only a run has.")
     layout = Layout({"update": tuple(rows.shape[1:])})
     server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout, model=model)
-    own = None if trusted is None else trusted.to(wide).clone
-    inputs = ChainInputs(server, _finite(wide), trusted_update=own)
+    trusted_update = None if trusted is None else trusted.to(wide).clone
+    inputs = ChainInputs(server, _finite(wide), trusted_update=trusted_update)
     result, _ = apply_chain(stages, Updates.fresh(wide), inputs, {})
     if result.aggregate is None:
         raise InputError(f"there is no aggregate: {result.skipped}.")

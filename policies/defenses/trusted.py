@@ -21,9 +21,9 @@ class FlTrust(Stage):
     needs_trusted: ClassVar[bool] = True
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
-        own = context.trusted_update()
-        trust = geometry.cosines(torch.cat([updates.rows, own[None]]))[-1, :-1]
-        context.notes.update(trust=trust[trust > 0], norm=geometry.norms(own[None]))
+        trusted = context.trusted_update()
+        trust = geometry.cosines(torch.cat([updates.rows, trusted[None]]))[-1, :-1]
+        context.notes.update(trust=trust[trust > 0], norm=geometry.norms(trusted[None]))
         return trust > 0
 
     def transform(self, updates: Updates, context: Context) -> Tensor:
@@ -51,5 +51,7 @@ class AflGuard(Stage):
         round_, state = context.server.round, context.state
         if not state or round_ - state["round"] >= self.refresh:
             state.update(round=round_, own=context.trusted_update())
-        own: Tensor = state["own"]
-        return geometry.norms(updates.rows - own) <= self.tolerance * geometry.norms(own[None])
+        trusted: Tensor = state["own"]
+        return geometry.norms(updates.rows - trusted) <= self.tolerance * geometry.norms(
+            trusted[None]
+        )

@@ -45,16 +45,18 @@ class FedRbn(Stage):
                 lenders = lenders | {str(client): reports[client]}
         context.state["lenders"] = lenders
         for client in sorted(reports.keys() - self.able) if lenders else ():
-            likeness = torch.stack([_likeness(reports[client], one) for one in lenders.values()])
+            similarity = torch.stack(
+                [_similarity(reports[client], one) for one in lenders.values()]
+            )
             lent = torch.stack(
                 [torch.tensor(r["adversarial_statistics"]) for r in lenders.values()]
             )
-            mixed = (SHARPNESS * likeness).softmax(dim=0) @ lent
+            mixed = (SHARPNESS * similarity).softmax(dim=0) @ lent
             context.tell(client, {"borrowed_statistics": mixed.numpy()})
         return updates.rows
 
 
-def _likeness(one: State, other: State) -> Tensor:
+def _similarity(one: State, other: State) -> Tensor:
     """The mean cosine over each layer's means and variances."""
     parts = (torch.tensor(r["clean_statistics"]).split(r["statistic_sizes"]) for r in (one, other))
     return torch.stack(

@@ -56,16 +56,16 @@ class DualNormNetwork(SelfTrained):
             epsilon = attack["epsilon"]
             start = inputs + epsilon * (2 * torch.rand_like(inputs) - 1)
             with self._adversarial(learning=False):
-                hard = gradient_ascent(
+                adversarial = gradient_ascent(
                     loss_of, inputs, start, epsilon, epsilon / 4, attack["steps"]
                 )
         elif "borrowed_statistics" in self.feedback:
-            hard = inputs
+            adversarial = inputs
         else:
             return (clean := loss_of(inputs)), clean
         clean = loss_of(inputs)
         with self._adversarial(learning=bool(attack)):
-            return (clean + loss_of(hard)) / 2, clean
+            return (clean + loss_of(adversarial)) / 2, clean
 
     def report(self) -> State:
         clean = self._statistics("clean")

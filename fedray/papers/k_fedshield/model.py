@@ -67,11 +67,11 @@ class DpsNetwork(SelfTrained):
         levels = self._encode(inputs)
         restored = self._restore(levels)
         # The purifier always learns from the raw images: on its own output it would drift.
-        upkeep = (restored - inputs).abs().mean() + independence_loss(*levels[-1])
+        auxiliary_loss = (restored - inputs).abs().mean() + independence_loss(*levels[-1])
         if self.flagged and self.repeats:
             levels = self._encode(self._purify(restored.detach().clamp(0, 1), self.repeats - 1))
         dice = loss(self._segment(levels), labels).mean()
-        return dice + upkeep, dice
+        return dice + auxiliary_loss, dice
 
     def views(self, inputs: Tensor) -> dict[str, Tensor]:
         return {"purified": self._purify(inputs, self.repeats)} if self.repeats else {}
@@ -99,11 +99,11 @@ class DpsNetwork(SelfTrained):
         return features[..., middle, middle] / 2
 
     def _restore(self, levels: list[tuple[Tensor, ...]]) -> Tensor:
-        images: Tensor = self.purifier([self._as_image(own) for own, _ in levels[1:]])
+        images: Tensor = self.purifier([self._as_image(features) for features, _ in levels[1:]])
         return images
 
     def _segment(self, levels: list[tuple[Tensor, ...]]) -> Tensor:
-        logits: Tensor = self.segmenter(*(self._as_image(own) for _, own in levels))
+        logits: Tensor = self.segmenter(*(self._as_image(features) for _, features in levels))
         return logits
 
     def _as_image(self, features: Tensor) -> Tensor:

@@ -42,10 +42,10 @@ def client_map(run: Run) -> Part:
         rows = min(len(members), int(MOST_ROWS * height))
         merged = merged or rows < len(members)
         places = pd.Index(members).get_indexer(pd.Index(updates["client"]))
-        own = places >= 0
-        column = (updates["round"].to_numpy()[own] - 1) * columns // rounds
+        in_group = places >= 0
+        column = (updates["round"].to_numpy()[in_group] - 1) * columns // rounds
         cells = np.zeros((rows, columns), dtype=int)
-        np.maximum.at(cells, (places[own] * rows // len(members), column), outcomes[own])
+        np.maximum.at(cells, (places[in_group] * rows // len(members), column), outcomes[in_group])
         extent = (0.5, rounds + 0.5, len(members) - 0.5, -0.5)
         panel.imshow(palette[cells], aspect="auto", interpolation="nearest", extent=extent)
         ticks = np.unique(np.linspace(0, len(members) - 1, 2 + int(8 * height)).round().astype(int))

@@ -45,8 +45,8 @@ def run_page(run: Run) -> Page:
         f"{' > '.join(stage['name'] for stage in scenario['defense']) or 'none'}."
     )
     text = (run.path / files.SCENARIO).read_text("utf-8")
-    stamp = f"# model_sha256: {summary['model_sha256']}\n# versions: {summary['versions']}\n"
-    return Page(summary["name"], subtitle, found, "The scenario, with every default", stamp + text)
+    header = f"# model_sha256: {summary['model_sha256']}\n# versions: {summary['versions']}\n"
+    return Page(summary["name"], subtitle, found, "The scenario, with every default", header + text)
 
 
 def _final(run: Run) -> Part:
@@ -141,13 +141,13 @@ def _norms_and_staleness(run: Run) -> Part:
     for (name, colour), mask in zip(
         GROUPS, (updates["attack"].isna(), updates["attack"].notna()), strict=True
     ):
-        own = updates[mask]
-        if not len(own):
+        selected = updates[mask]
+        if not len(selected):
             continue
         handles[name] = Patch(color=colour)
-        shares = np.histogram(own["staleness"], bins)[0] / len(own)
+        shares = np.histogram(selected["staleness"], bins)[0] / len(selected)
         staleness.stairs(shares, bins, color=colour, linewidth=1.5)
-        drawable = own[np.isfinite(own["norm"]) & (own["norm"] > 0)]
+        drawable = selected[np.isfinite(selected["norm"]) & (selected["norm"] > 0)]
         if len(drawable):
             grouped = drawable["norm"].groupby((drawable["round"] - 1) // step * step + 1)
             low, middle, high = (grouped.quantile(share) for share in (0.1, 0.5, 0.9))

@@ -9,7 +9,7 @@ from fedray.config.search import favours_attacker
 from fedray.studies.overview import joined
 from fedray.studies.report import parts
 from fedray.studies.report.parts import COLOURS, Part, words
-from fedray.studies.search.stored import Search, own_rows
+from fedray.studies.search.stored import Search, rows_of_winner
 
 MOST_FRONTS = 12
 
@@ -42,7 +42,7 @@ def pareto_front(trials: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 
 def _front(search: Search, winner: dict[str, Any], place: int) -> list[Part]:
-    trials = own_rows(search.trials, winner).dropna(subset=["validation_value"])
+    trials = rows_of_winner(search.trials, winner).dropna(subset=["validation_value"])
     front, metric = pareto_front(trials, winner["metric"]), winner["metric"]
     figure, [panel] = parts.new_figure(3.6)
     x, y = "validation_clean_loss", "validation_value"

@@ -53,9 +53,9 @@ def study_page(study: Study) -> Page:
         found.append(parts.table_part("clients", "Each honest client", _clients(study)))
 
     results = study.results
-    troubled = results[results["status"] != "finished"]
-    if len(troubled):
-        table = troubled[[*study.axes, "status", "rounds_done", "reason"]].fillna("")
+    unfinished = results[results["status"] != "finished"]
+    if len(unfinished):
+        table = unfinished[[*study.axes, "status", "rounds_done", "reason"]].fillna("")
         found.append(parts.table_part("unfinished", "Runs that did not finish", table))
     counts = ", ".join(f"{n:,} {status}" for status, n in results["status"].value_counts().items())
     subtitle = f"{len(results):,} runs over {', '.join(study.axes)}: {counts}."
@@ -106,12 +106,12 @@ def _curves(study: Study, metric: str) -> Part:
     down, across = split_axes(study)
     panel_axes, line_axes = (down, across) if across else (down[:-1], down[-1:])
     curves: dict[tuple[str, str], list[pd.Series]] = {}
-    void = set()
+    with_caveat = set()
     for cell, run in zip(study.cells, study.runs, strict=True):
         if run and metric in run.rounds:
             key = joined(cell["labels"], panel_axes), joined(cell["labels"], line_axes)
             if run.summary["caveat"]:
-                void.add(key)
+                with_caveat.add(key)
             curve = run.rounds.set_index("round")[metric].dropna()
             if run.status == "diverged":
                 # As in the tables, it stays at its last finite model.
@@ -134,7 +134,7 @@ def _curves(study: Study, metric: str) -> Part:
             continue
         frame = pd.concat(seeds).rename("value").rename_axis("round").reset_index()
         band = mean_and_interval(frame, ["round"], "value", len(seeds)).sort_index()
-        band = band.iloc[:0] if (title, line) in void else band
+        band = band.iloc[:0] if (title, line) in with_caveat else band
         band = band.iloc[:: -(1 + len(band) // MOST_POINTS)]
         panel, colour = panels[shown.index(title)], styles[line]["color"]
         marker = "o" if len(band) < 12 else None
@@ -146,7 +146,7 @@ def _curves(study: Study, metric: str) -> Part:
     parts.fit_regression_axis(panels[0], metric, study.rounds[metric])
     parts.add_legend(figure, {name: Line2D([], [], **s) for name, s in styles.items() if name})
     note = f"The mean over seeds with its 95% interval. {parts.AXIS_NOTES.get(metric, '')}".strip()
-    if void:
+    if with_caveat:
         note += " A setting whose attack never acted, or whose rule mostly never ran, is not drawn."
     if len(titles) > MOST_PANELS:
         note += f" The first {MOST_PANELS} of {len(titles)} settings are shown."

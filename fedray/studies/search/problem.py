@@ -79,11 +79,11 @@ class Problem:
                 raise InputError(
                     "can't be searched: trials must be measured alike.", ("space", dotted)
                 )
-        self._try_the_ends()
+        self._check_range_ends()
         if self.attacking and not settings.space and not self.attack_space.kinds:
             raise InputError("no built-in attack fits this scenario. Write a `space`.", ("mode",))
 
-    def _try_the_ends(self) -> None:
+    def _check_range_ends(self) -> None:
         """Validate both ends of each range, with all other keys at their first value."""
         ends = {
             key: plain(span.choices) or [span.low, span.high]
@@ -124,19 +124,19 @@ class Problem:
     def candidate(self, changes: Changes, seed: int) -> Setup:
         """Set up a trial. It may neither change the opposing side nor exceed the threat model."""
         setup = self.set_up(changes, seed)
-        own, base = setup.scenario, self.base.scenario
+        trial, base = setup.scenario, self.base.scenario
         fixed = ("defense", "backdoor") if self.attacking else ("attackers", "backdoor")
         for key in fixed:
-            if own.model_dump(include={key}) != base.model_dump(include={key}):
+            if trial.model_dump(include={key}) != base.model_dump(include={key}):
                 raise InputError(f"in {self.settings.mode} mode `{key}` can't be changed.")
-        if own.surrogate and not base.surrogate:
+        if trial.surrogate and not base.surrogate:
             raise InputError("the threat model's attacks have no surrogate.")
         sizes = [
             np.bincount(one.population.attacker_group + 1).tolist() for one in (setup, self.base)
         ]
-        if sizes[0] != sizes[1] or len(own.attackers) != len(base.attackers):
+        if sizes[0] != sizes[1] or len(trial.attackers) != len(base.attackers):
             raise InputError("the threat model fixes the share of attackers.")
-        for group, allowed in zip(own.attackers, base.attackers, strict=True):
+        for group, allowed in zip(trial.attackers, base.attackers, strict=True):
             assert group.knowledge and allowed.knowledge
             if group.clients != allowed.clients or group.joins < allowed.joins:
                 raise InputError("the threat model fixes who the attackers are.")

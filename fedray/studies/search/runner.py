@@ -28,7 +28,7 @@ from fedray.studies.sweep import run_study
 from fedray.studies.tables import to_csv
 
 
-def pose(document: Block, source: str, changes: Sequence[str] = ()) -> list[Problem]:
+def plan_search(document: Block, source: str, changes: Sequence[str] = ()) -> list[Problem]:
     """Return one search for each cell of the document's `sweep`, or just one if it has none."""
     swept = document.get("sweep") is not None
     grid = expand(document, source, changes) if swept else [({}, document)]
@@ -74,7 +74,7 @@ def store(folder: Path, name: str, document: Block, problems: list[Problem]) -> 
 
 
 def restore(folder: Path, stored: dict[str, Any]) -> list[Problem]:
-    problems = pose(as_document(stored["document"], folder), "")
+    problems = plan_search(as_document(stored["document"], folder), "")
     bases = (problem.base for problem in problems)
     if not all(map(has_data, bases, stored["data"])):
         raise InputError("the data has changed since the search began, or a plugin has.")
@@ -93,13 +93,17 @@ class SearchRunner:
         winners = []
         for index, problem in enumerate(problems):
             winner, default = self._tune(problem)
-            winners.append(self._note(problem, winner, default, index if problem.labels else None))
-            for labels, changes in _contenders(problem, winner, default):
+            winners.append(
+                self._store_winner(problem, winner, default, index if problem.labels else None)
+            )
+            for labels, changes in _final_comparisons(problem, winner, default):
                 for seed in problem.settings.fresh_seeds:
-                    own = problem.labels | labels | {"seed": seed}
-                    folder = f"runs/{len(cells):03}-{launch.slug('_'.join(map(str, own.values())))}"
+                    cell = problem.labels | labels | {"seed": seed}
+                    folder = (
+                        f"runs/{len(cells):03}-{launch.slug('_'.join(map(str, cell.values())))}"
+                    )
                     setup = problem.set_up(changes, seed, "test")
-                    cells.append(plan.Cell(folder, own, setup, problem.actors))
+                    cells.append(plan.Cell(folder, cell, setup, problem.actors))
         stored = files.read_versioned(self.folder / files.SEARCH)
         files.write_json(
             self.folder / files.SEARCH, stored | {"winners": winners, "trials": self.rows}
@@ -154,7 +158,7 @@ class SearchRunner:
             "note": one.note,
         }
 
-    def _note(
+    def _store_winner(
         self,
         problem: Problem,
         winner: Candidate | None,
@@ -184,7 +188,7 @@ class SearchRunner:
         }
 
 
-def _contenders(
+def _final_comparisons(
     problem: Problem, winner: Candidate | None, default: Candidate | None
 ) -> Iterator[tuple[dict[str, Label], Changes]]:
     if problem.attacking:

@@ -91,11 +91,13 @@ class AttackSpace:
 
     def __call__(self, trial: "Trial") -> Changes:
         kind = str(trial.suggest_categorical("attack", list(self.kinds)))
-        own = {key: draw(trial, f"{kind}.{key}", span) for key, span in self.kinds[kind].items()}
-        if own.get("direction", "std") != "std":
+        parameters = {
+            key: draw(trial, f"{kind}.{key}", span) for key, span in self.kinds[kind].items()
+        }
+        if parameters.get("direction", "std") != "std":
             # The sign has no effect then, and would make one attack look like two.
-            own.pop("sign", None)
-        attacks = [{"kind": kind, **own}]
+            parameters.pop("sign", None)
+        attacks = [{"kind": kind, **parameters}]
         if kind in TRAIN_ON_POISON and self.setup.scenario.exchange.payload_kind == "weights":
             if kind in TARGETED and draw(trial, "neurotoxin", _among(False, True)):
                 keep = draw(trial, "neurotoxin.keep", Range(low=0.5, high=0.99))
@@ -138,9 +140,9 @@ class AttackSpace:
     def _scheduled(self, entry: dict[str, Any]) -> Changes:
         changes = {}
         for index, group in enumerate(self.setup.scenario.attackers):
-            forced = max((line.per_round or 0 for line in group.schedule), default=0)
-            line = {"rounds": f"{self.first_round}-", **({"per_round": forced} if forced else {})}
-            changes[f"attackers.{index}.schedule"] = [line | entry]
+            forced = max((old.per_round or 0 for old in group.schedule), default=0)
+            base = {"rounds": f"{self.first_round}-", **({"per_round": forced} if forced else {})}
+            changes[f"attackers.{index}.schedule"] = [base | entry]
         return changes
 
 

@@ -33,13 +33,13 @@ class Search(Study):
 
     def verdict(self, winner: dict[str, Any]) -> str:
         if winner["searched"] is None:
-            states = set(own_rows(self.trials, winner)["state"]) - {"refused", "failed"}
+            states = set(rows_of_winner(self.trials, winner)["state"]) - {"refused", "failed"}
             if states == {"never_attacked"}:
                 return "the attack never acted in any trial"
             return "no trial kept the constraints"
         if winner["mode"] == "attack":
             return str(winner["searched"])
-        clean = own_rows(self.results, winner).query("attack == 'none'")
+        clean = rows_of_winner(self.results, winner).query("attack == 'none'")
         means = (
             clean.reindex(columns=["defense", winner["clean_metric"]])
             .groupby("defense")
@@ -53,7 +53,7 @@ class Search(Study):
         )
 
 
-def own_rows(table: pd.DataFrame, winner: dict[str, Any]) -> pd.DataFrame:
+def rows_of_winner(table: pd.DataFrame, winner: dict[str, Any]) -> pd.DataFrame:
     for axis, label in winner["labels"].items():
         table = table[table[axis] == label]
     return table

@@ -71,8 +71,8 @@ class Tuner:
         if self.problem.attacking:
             self._prune_midway(_pending(batch))
         else:
-            self._weigh_clean_loss(_pending(batch), seeds)
-        self._play([setup for one in _pending(batch) for setup in one.setups])
+            self._measure_clean_loss(_pending(batch), seeds)
+        self._compute([setup for one in _pending(batch) for setup in one.setups])
         for one in _pending(batch):
             self._score(one)
         for one in batch:
@@ -87,29 +87,29 @@ class Tuner:
         """Prune trials below the earlier ones' median, unless constraints may rule those out."""
         problem, scenario = self.problem, self.problem.base.scenario
         every = scenario.evaluate.every
-        rung = (problem.first_round + scenario.rounds) // 2 // every * every
-        batch = [one for one in batch if one.trial and one.setups[0].scenario.rounds > rung]
-        if not self.settings.prune or self.settings.constraints or rung < problem.first_round:
+        midpoint = (problem.first_round + scenario.rounds) // 2 // every * every
+        batch = [one for one in batch if one.trial and one.setups[0].scenario.rounds > midpoint]
+        if not self.settings.prune or self.settings.constraints or midpoint < problem.first_round:
             return
-        self._play([setup for one in batch for setup in one.setups], until=rung)
+        self._compute([setup for one in batch for setup in one.setups], until=midpoint)
         for one in batch:
-            values = [self.trials.midway(setup, problem.metric, rung) for setup in one.setups]
+            values = [self.trials.midway(setup, problem.metric, midpoint) for setup in one.setups]
             if None not in values:
-                one.trial.report(problem.sign * fmean(value or 0 for value in values), rung)
+                one.trial.report(problem.sign * fmean(value or 0 for value in values), midpoint)
                 one.state = "pruned" if one.trial.should_prune() else one.state
 
-    def _weigh_clean_loss(self, batch: list[Candidate], seeds: list[int]) -> None:
+    def _measure_clean_loss(self, batch: list[Candidate], seeds: list[int]) -> None:
         """A defense that costs far too much with no attack is not tried against one."""
         limit = self.settings.max_loss
-        unharmed = self._mean(self._undefended(seeds), self.problem.clean_metric)
-        assert unharmed is not None
+        baseline = self._mean(self._undefended(seeds), self.problem.clean_metric)
+        assert baseline is not None
         twins = [self._seeded(one.changes | self.problem.no_attack, seeds) for one in batch]
-        self._play([setup for twin in twins for setup in twin])
+        self._compute([setup for twin in twins for setup in twin])
         for one, twin in zip(batch, twins, strict=True):
             if (clean := self._mean(twin, self.problem.clean_metric)) is None:
                 one.state, one.note = "failed", f"see {self.trials.folder(twin[0]).name}"
                 continue
-            one.clean_loss = unharmed - clean
+            one.clean_loss = baseline - clean
             if self.settings.prune and one.clean_loss > max(3 * limit, limit + 0.02):
                 one.state, one.score = "pruned", INFEASIBLE * (1 + one.clean_loss - limit)
 
@@ -134,7 +134,7 @@ class Tuner:
     def _undefended(self, seeds: list[int]) -> list[Setup]:
         """Compute the baseline for a defense's cost: the runs with no attack and no defense."""
         setups = self._seeded(self.problem.no_attack | {"defense": []}, seeds)
-        self._play(setups)
+        self._compute(setups)
         for setup in setups:
             if self._mean([setup], self.problem.clean_metric) is None:
                 raise RunError(f"the clean run failed: see {self.trials.folder(setup)}.")
@@ -143,7 +143,7 @@ class Tuner:
     def _seeded(self, changes: Changes, seeds: list[int]) -> list[Setup]:
         return [self.problem.set_up(changes, seed) for seed in seeds]
 
-    def _play(self, setups: Sequence[Setup], until: int | None = None) -> None:
+    def _compute(self, setups: Sequence[Setup], until: int | None = None) -> None:
         self.trials.play(setups, self.problem.first_round - 1, self.problem.actors, until)
 
     def _mean(self, setups: Sequence[Setup], metric: str) -> float | None:

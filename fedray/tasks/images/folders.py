@@ -176,7 +176,7 @@ class ImageFolder:
         classes = {folder: self._splits_in(folder) for folder in folders}
         return {
             split: self._labelled(
-                {own[split]: one.name for one, own in classes.items() if split in own}
+                {splits[split]: one.name for one, splits in classes.items() if split in splits}
             )
             for split in SPELLINGS
         }

@@ -43,7 +43,7 @@ class Normalization(Settings):
             if len(given) not in (1, channels):
                 message = f"has {len(given)} values, and the images have {channels} channel(s)."
                 raise InputError(message, (key,))
-        return type(self)(**{key: own * (channels // len(own)) for key, own in values.items()})
+        return type(self)(**{key: part * (channels // len(part)) for key, part in values.items()})
 
     def attach(self, model: nn.Module) -> nn.Module:
         """A hook keeps the model's class and tensor names. Buffers are stored with its weights."""

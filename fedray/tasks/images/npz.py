@@ -55,8 +55,10 @@ def _read(path: Path) -> tuple[dict[str, dict[str, Array]], dict[str, str]]:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             names, left_out = _sort_names(archive.files)
             parts = {
-                split: {content: np.atleast_1d(archive[name]) for content, name in own.items()}
-                for split, own in names.items()
+                split: {
+                    content: np.atleast_1d(archive[name]) for content, name in by_content.items()
+                }
+                for split, by_content in names.items()
             }
     except InputError:
         raise
@@ -85,11 +87,13 @@ def _sort_names(names: list[str]) -> tuple[dict[str, dict[str, str]], dict[str, 
         raise InputError(
             f"needs arrays such as train_images and train_labels, and has {', '.join(names)}."
         )
-    for own in found.values():
-        if len(own) == 1:
-            [(content, name)] = own.items()
+    for by_content in found.values():
+        if len(by_content) == 1:
+            [(content, name)] = by_content.items()
             left_out[name] = "unlabelled" if content == "images" else "it has no images"
-    return {split: own for split, own in found.items() if len(own) > 1}, left_out
+    return {
+        split: by_content for split, by_content in found.items() if len(by_content) > 1
+    }, left_out
 
 
 def _joined(parts: dict[str, dict[str, Array]], content: str) -> Array:

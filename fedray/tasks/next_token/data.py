@@ -13,12 +13,12 @@ from fedray.core.streams import stream
 from fedray.tasks.next_token import reading
 from fedray.tasks.next_token.corpus import Corpus, Tokeniser, tokenised
 from fedray.tasks.next_token.task import NextTokenTask
-from fedray.tasks.sources import OwnData
+from fedray.tasks.sources import UserData
 from fedray.tasks.splits import split_rows
 from fedray.tasks.task import Examples, Task
 
 
-class AuthoredText(OwnData):
+class AuthoredText(UserData):
     """Messages by author, for next-token prediction: JSON Lines, or a folder with
     `shard_by_author/` and `test_data.json`.
 
@@ -62,7 +62,7 @@ class Untokenised(Task):
                 corpus = tokenised(self.archive, tokeniser)
             given = int(corpus.starts[-1] > corpus.starts[-2])
             authors = split_rows(data, np.zeros(corpus.authors + given), given, unit="authors")
-        spans = {split: self._windows(corpus, split, own) for split, own in authors.items()}
+        spans = {split: self._windows(corpus, split, ids) for split, ids in authors.items()}
         owners = np.searchsorted(corpus.starts, spans["train"][:, 0], side="right") - 1
         return NextTokenTask(
             splits={name: Examples(rows, np.empty((len(rows), 0))) for name, rows in spans.items()},
@@ -70,7 +70,7 @@ class Untokenised(Task):
             input_shape=(data.window,),
             owners=np.array(corpus.author_names, dtype=object)[owners],
             description={
-                "authors": {split: len(own) for split, own in authors.items()},
+                "authors": {split: len(ids) for split, ids in authors.items()},
                 "tokens": len(corpus.tokens),
                 "tokens_sha256": corpus.sha256,
                 "dropped_rows": {"empty or deleted": corpus.dropped},

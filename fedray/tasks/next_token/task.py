@@ -79,22 +79,27 @@ class NextTokenTask(Task):
     def evaluate(self, model: nn.Module, split: str, device: str = "cpu") -> Metrics:
         """Accuracy is top-1 over all positions. A word outside the vocabulary is never right."""
         model.eval()
-        examples, right, planted = self.splits[split], 0, 0
+        examples, correct, backdoor_hits = self.splits[split], 0, 0
         total = torch.zeros((), dtype=torch.float64, device=device)
         for inputs, labels in self._by_length(examples, device):
-            logits, wanted = model(inputs).logits_at(labels >= 0), labels[labels >= 0]
-            total += nn.functional.cross_entropy(logits, wanted, reduction="sum")
-            known = wanted != (PADDING if self.unknown is None else self.unknown)
-            right += int((_hits(logits, wanted) & known).sum())
+            logits, targets = model(inputs).logits_at(labels >= 0), labels[labels >= 0]
+            total += nn.functional.cross_entropy(logits, targets, reduction="sum")
+            known = targets != (PADDING if self.unknown is None else self.unknown)
+            correct += int((_is_correct(logits, targets) & known).sum())
             if self.trigger is not None:
                 stamped = self.trigger.stamp(inputs)
-                goal = self.trigger.relabel(stamped, labels)
-                planted += int(_hits(model(stamped).logits_at(goal >= 0), goal[goal >= 0]).sum())
+                backdoor_labels = self.trigger.relabel(stamped, labels)
+                backdoor_hits += int(
+                    _is_correct(
+                        model(stamped).logits_at(backdoor_labels >= 0),
+                        backdoor_labels[backdoor_labels >= 0],
+                    ).sum()
+                )
         positions = int(examples.inputs[:, 1].sum())
         loss = total / positions
-        metrics = {"accuracy": right / positions, "perplexity": loss.exp().item()}
+        metrics = {"accuracy": correct / positions, "perplexity": loss.exp().item()}
         if self.trigger is not None:
-            metrics["backdoor_accuracy"] = planted / len(examples)
+            metrics["backdoor_accuracy"] = backdoor_hits / len(examples)
         return metrics | {"loss": loss.item()}
 
     def _by_length(self, examples: Examples, device: str) -> Iterator[tuple[Tensor, Tensor]]:
@@ -112,6 +117,6 @@ class NextTokenTask(Task):
         return self.digest("".join(self.description.get(name, "") for name in names))
 
 
-def _hits(logits: Tensor, wanted: Tensor) -> Tensor:
+def _is_correct(logits: Tensor, wanted: Tensor) -> Tensor:
     best = logits.max(dim=1)
     return (best.indices == wanted) & ~best.values.isnan()

@@ -64,7 +64,9 @@ class Scans(Data):
             owners=np.repeat(owners, [volume.slices for volume in volumes["train"]]),
             description={
                 "patients": {split: len(patients) for split, patients in parts.items()},
-                "patient_names": {split: [p.name for p in own] for split, own in parts.items()},
+                "patient_names": {
+                    split: [p.name for p in members] for split, members in parts.items()
+                },
             },
             volumes=volumes,
         )

@@ -63,8 +63,8 @@ class SegmentationTask(Task):
         by_class = {f"dice_{name}": float(table[name].mean()) for name in self.classes[1:]}
         metrics = {"dice": fmean(by_class.values()), **by_class}
         if table["source"].nunique() > 1:
-            for source, own in table.groupby("source"):
-                metrics[f"dice_{source}"] = float(own[self.classes[1:]].mean().mean())
+            for source, rows in table.groupby("source"):
+                metrics[f"dice_{source}"] = float(rows[self.classes[1:]].mean().mean())
         return metrics | {"loss": float(table["loss"].mean())}
 
     @torch.no_grad()
@@ -80,11 +80,11 @@ class SegmentationTask(Task):
         """NaN for a class that is neither in a volume's mask nor in its prediction."""
         examples, rows, first = self.splits[split], [], 0
         for volume in self.volumes[split]:
-            own = slice(first, first := first + volume.slices)
+            span = slice(first, first := first + volume.slices)
             outputs = self.predict(
-                model, Examples(examples.inputs[own], examples.labels[own]), device
+                model, Examples(examples.inputs[span], examples.labels[span]), device
             )
-            labels = torch.tensor(examples.labels[own])
+            labels = torch.tensor(examples.labels[span])
             found, true = (
                 self._foreground(outputs.nan_to_num().argmax(dim=1)),
                 self._foreground(labels),

@@ -48,24 +48,28 @@ class Tabular(Data):
     keep: list[str] = []
     """Columns that stay inputs although they name the client or look like ids."""
 
-    def typed(self, owner_column: str | None, earlier: Encoding | None) -> TypedTable:
+    def typed(self, owner_column: str | None, init_encoding: Encoding | None) -> TypedTable:
         raise NotImplementedError
 
-    def load(self, owner_column: str | None, earlier: Encoding | None = None) -> Task:
+    def load(self, owner_column: str | None, init_encoding: Encoding | None = None) -> Task:
         """With `init_encoding`, columns and labels are encoded as they were in that run."""
-        table = self.typed(owner_column, earlier)
+        table = self.typed(owner_column, init_encoding)
         regression, labels = holds_numbers(table.labels), table.labels
-        if earlier and regression != ("target" in earlier):
+        if init_encoding and regression != ("target" in init_encoding):
             _refuse("only one of that run and this one is a regression.")
         if regression:
             classes = [str(labels.name)]
             strata = ((labels.rank() - 1) * STRATA // len(labels)).to_numpy()
         else:
-            classes, strata = _as_before(labels, earlier) if earlier else encode_labels(labels)
+            classes, strata = (
+                _labels_like_init(labels, init_encoding) if init_encoding else encode_labels(labels)
+            )
         rows = split_rows(self, strata, table.given_test_rows, originals=table.originals)
 
-        inputs = _matched(table, earlier["columns"]) if earlier else table.inputs
-        columns = earlier["columns"] if earlier else fit_columns(inputs, rows["train"])
+        inputs = (
+            _inputs_like_init(table, init_encoding["columns"]) if init_encoding else table.inputs
+        )
+        columns = init_encoding["columns"] if init_encoding else fit_columns(inputs, rows["train"])
         if not (width := sum(map(width_of, columns))):
             reasons = "".join(f" {name!r} is left out: {w}." for name, w in table.left_out.items())
             raise InputError(
@@ -74,11 +78,13 @@ class Tabular(Data):
         description = {"columns": columns, "left_out": table.left_out} | table.notes
         targets = strata
         if regression:
-            target = earlier["target"] if earlier else fit_column(labels.iloc[rows["train"]])
+            target = (
+                init_encoding["target"] if init_encoding else fit_column(labels.iloc[rows["train"]])
+            )
             [targets], description["target"] = standardised(labels.to_numpy(), target), target
         matrix = encode(inputs, columns)
         return (RegressionTask if regression else TableTask)(
-            splits={name: Examples(matrix[own], targets[own]) for name, own in rows.items()},
+            splits={name: Examples(matrix[index], targets[index]) for name, index in rows.items()},
             classes=classes,
             input_shape=(width,),
             owners=None if table.owners is None else _values(table.owners.iloc[rows["train"]]),
@@ -116,8 +122,8 @@ def _refuse(message: str) -> NoReturn:
         raise InputError(message)
 
 
-def _as_before(labels: pd.Series, earlier: Encoding) -> tuple[list[str], Array]:
-    classes: list[str] = earlier["classes"]
+def _labels_like_init(labels: pd.Series, init_encoding: Encoding) -> tuple[list[str], Array]:
+    classes: list[str] = init_encoding["classes"]
     names, codes = name_classes(labels)
     places = pd.Index(classes).get_indexer(pd.Index(respelled(pd.Series(names), classes)))
     if (places < 0).any():
@@ -126,7 +132,7 @@ def _as_before(labels: pd.Series, earlier: Encoding) -> tuple[list[str], Array]:
     return classes, places[codes].astype(np.int64)
 
 
-def _matched(table: TypedTable, columns: list[Column]) -> pd.DataFrame:
+def _inputs_like_init(table: TypedTable, columns: list[Column]) -> pd.DataFrame:
     """The inputs that the init run had, in its spelling. Any others are refused."""
     before = {column["column"]: column for column in columns}
     for name, cells in table.inputs.items():

@@ -67,14 +67,16 @@ def _in_any_order(
     fields = text.str.extract(DATE).fillna("")
     times = _times(fields[3])
     readings = {order: _parse(fields, order) + times for order in get_args(DateOrder)}
-    if complete := {order: own for order, own in readings.items() if own.notna().all()}:
+    if complete := {order: parsed for order, parsed in readings.items() if parsed.notna().all()}:
         return complete[preferred] if preferred in complete else _only(complete, cells)
     # Four digits in the form of a date are a year; shorter codes such as 1.2.40 may be anything.
     readable = pd.DataFrame(readings).notna().any(axis=1)
     with_year = cells.str.fullmatch(r"(?:\d\d?\D){2}\d{4}|\d{4}(?:\D\d\d?){2}").to_numpy(bool)
     if not mostly(readable | with_year):
         return None
-    odd = cells[min((own.isna().to_numpy() for own in readings.values()), key=np.count_nonzero)]
+    odd = cells[
+        min((parsed.isna().to_numpy() for parsed in readings.values()), key=np.count_nonzero)
+    ]
     raise InputError(
         f"{odd.index[0]}: {odd.iloc[0]!r} is no date like the others in the column "
         f"{cells.name!r}. Fix the cell, list its text under `missing`, {ADVICE}"
@@ -83,8 +85,8 @@ def _in_any_order(
 
 def _times(text: pd.Series) -> pd.Series:
     codes, distinct = pd.factorize(text)
-    stamps = "1970-01-01 " + distinct.str.upper()
-    moments = pd.to_datetime(stamps.str.strip(), format="mixed", errors="coerce", utc=True)
+    timestamps = "1970-01-01 " + distinct.str.upper()
+    moments = pd.to_datetime(timestamps.str.strip(), format="mixed", errors="coerce", utc=True)
     return pd.Series((moments - EPOCH).as_unit("us")[codes])
 
 
@@ -98,7 +100,9 @@ def _parse(fields: pd.DataFrame, order: str) -> pd.Series:
 
     def first_fitting(formats: list[str]) -> pd.Series:
         dates = [pd.to_datetime(joined, format=f, errors="coerce", utc=True) for f in formats]
-        return pd.DataFrame({i: own.as_unit("us") for i, own in enumerate(dates)}).bfill(axis=1)[0]
+        return pd.DataFrame({i: parsed.as_unit("us") for i, parsed in enumerate(dates)}).bfill(
+            axis=1
+        )[0]
 
     dates = first_fitting(long).fillna(_in_one_span(first_fitting([short, named, "%b-%d-%y"])))
     return pd.Series(dates.array[codes])
@@ -117,9 +121,9 @@ def _only(readings: dict[str, pd.Series], cells: pd.Series) -> pd.Series:
     """The one reading that the column allows."""
     # 31/01/23 could be in 2031. But no data spans 25 years on a few days of the month.
     likely = {
-        order: own
-        for order, own in readings.items()
-        if own.dt.year.nunique() < max(25, 2 * own.dt.day.nunique())
+        order: parsed
+        for order, parsed in readings.items()
+        if parsed.dt.year.nunique() < max(25, 2 * parsed.dt.day.nunique())
     }
     (order, first), *others = (likely or readings).items()
     for other_order, other in others:

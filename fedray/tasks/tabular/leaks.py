@@ -78,15 +78,15 @@ def find_originals(inputs: pd.DataFrame, labels: pd.Series, always: bool = False
     if _few_combinations(inputs, len(hashes)):
         return None
     sizes = np.bincount(groups)[groups]
-    twins = _expected_twins(inputs, sizes)
-    rare = twins < RARE
+    expected = _expected_duplicates(inputs, sizes)
+    rare = expected < RARE
     copies = rare & (last != rows)
     codes = pd.factorize(labels)[0]
     # Copies share their label. Rows that are equal by chance often do not.
     agreeing = np.count_nonzero(codes[copies] == codes[last[copies]])
-    if agreeing <= 3 * twins[rare & (last == rows)].sum() or agreeing < 0.8 * copies.sum():
+    if agreeing <= 3 * expected[rare & (last == rows)].sum() or agreeing < 0.8 * copies.sum():
         return None
-    return np.where(twins < sizes / 2, last, rows)
+    return np.where(expected < sizes / 2, last, rows)
 
 
 def _few_combinations(inputs: pd.DataFrame, distinct_rows: int) -> bool:
@@ -96,12 +96,12 @@ def _few_combinations(inputs: pd.DataFrame, distinct_rows: int) -> bool:
     return not any(holds_numbers(cells) and (cells % 1 > 0).any() for _, cells in inputs.items())
 
 
-def _expected_twins(inputs: pd.DataFrame, equal_rows: Array) -> Array:
+def _expected_duplicates(inputs: pd.DataFrame, equal_rows: Array) -> Array:
     """How many rows would equal each row if the columns were independent."""
     others = len(inputs) - equal_rows + 1
-    twins: Array = others.astype(np.float64)
+    expected: Array = others.astype(np.float64)
     for _, cells in inputs.items():
         codes = pd.factorize(cells, use_na_sentinel=False)[0]
         # The row's own copies are left out, or they would make its values look common.
-        twins *= (np.bincount(codes)[codes] - equal_rows + 1) / others
-    return twins
+        expected *= (np.bincount(codes)[codes] - equal_rows + 1) / others
+    return expected

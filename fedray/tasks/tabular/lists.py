@@ -41,7 +41,9 @@ def read_lists(cells: pd.Series, missing: list[str]) -> dict[str, pd.Series] | N
             return None
         lists = [_items(cell, missing) for cell in text]
     try:
-        vectors = [None if own is None else np.array(own, dtype=np.float64) for own in lists]
+        vectors = [
+            None if values is None else np.array(values, dtype=np.float64) for values in lists
+        ]
     except (TypeError, ValueError):
         return _word_columns(cells, lists)
     return _number_columns(cells, vectors)
@@ -72,7 +74,9 @@ def _number_columns(cells: pd.Series, vectors: list[Any]) -> dict[str, pd.Series
             "`categorical` or `ignore`."
         )
     gap = np.full(usual, np.nan)
-    matrix = np.stack([own if size else gap for own, size in zip(vectors, sizes, strict=True)])
+    matrix = np.stack(
+        [values if size else gap for values, size in zip(vectors, sizes, strict=True)]
+    )
     matrix[np.isinf(matrix)] = np.nan
     return {f"{cells.name}[{i}]": pd.Series(matrix[:, i], cells.index) for i in range(usual)}
 

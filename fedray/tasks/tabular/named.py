@@ -37,7 +37,7 @@ class UciIncome(Tabular):
     """Their names in order; `#` marks the numbers."""
     ignore: ClassVar[list[str]] = []
 
-    def typed(self, owner_column: str | None, earlier: Encoding | None) -> TypedTable:
+    def typed(self, owner_column: str | None, init_encoding: Encoding | None) -> TypedTable:
         types = {
             name.lstrip("#"): "float64" if name.startswith("#") else "str"
             for name in [*self.columns.split(), "income"]

@@ -28,8 +28,8 @@ class Text(TableData):
     """The column with the sentences."""
 
     def load(self, owner_column: str | None) -> Task:
-        sheet = self.read([self.text, owner_column])
-        table, given_test_rows = sheet.table, sheet.given_test_rows
+        raw = self.read([self.text, owner_column])
+        table, given_test_rows = raw.table, raw.given_test_rows
         for key, name in ((("text",), self.text), ((), owner_column)):
             if name is not None and name not in table:
                 raise InputError(
@@ -59,7 +59,7 @@ class Text(TableData):
             classes=classes,
             input_shape=(),
             owners=None if owners is None else owners[rows["train"]],
-            description={"dropped_rows": dropped, "left_out": sheet.left_out},
+            description={"dropped_rows": dropped, "left_out": raw.left_out},
         )
 
 

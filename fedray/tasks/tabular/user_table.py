@@ -8,7 +8,7 @@ import pandas as pd
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
 from fedray.tasks.labels import in_training_spelling, name_classes
-from fedray.tasks.table_reading import SAME_ROWS, Sheet, TableData, as_text
+from fedray.tasks.table_reading import SAME_ROWS, RawTable, TableData, as_text
 from fedray.tasks.tabular import leaks
 from fedray.tasks.tabular.data import Encoding, Tabular, TypedTable
 from fedray.tasks.tabular.dates import ADVICE, DateOrder, read_dates
@@ -46,27 +46,27 @@ class Table(TableData, Tabular):
     """Whether rows with the same inputs stay `together` in one split. With `auto` they do unless
     chance explains them, as in a table with few columns."""
 
-    def typed(self, owner_column: str | None, earlier: Encoding | None) -> TypedTable:
-        before = earlier["columns"] if earlier else []
+    def typed(self, owner_column: str | None, init_encoding: Encoding | None) -> TypedTable:
+        before = init_encoding["columns"] if init_encoding else []
         named = [owner_column, *self.ignore, *self.categorical, *self.keep]
-        sheet = self.read([*named, *(column["column"] for column in before)])
-        table, given = sheet.table, sheet.given_test_rows
+        raw = self.read([*named, *(column["column"] for column in before)])
+        table, given = raw.table, raw.given_test_rows
         self.check_names(table.columns, owner_column, "ignore", "categorical")
-        left_out = sheet.left_out | self.client_column(owner_column, self.label)
+        left_out = raw.left_out | self.client_column(owner_column, self.label)
         left_out |= {name: "it is under `ignore`" for name in self.ignore if name != self.label}
         categorical = {*self.categorical, *(c["column"] for c in before if c.get("categories"))}
 
         names = sorted(set(table.columns) - {self.label, *left_out})
-        inputs, marks, dates = self._inputs(sheet, names, categorical)
-        labels = self._labels(sheet, marks, decided=bool(self.task or earlier))
+        inputs, marks, dates = self._inputs(raw, names, categorical)
+        labels = self._labels(raw, marks, decided=bool(self.task or init_encoding))
 
         with_ids = self._originals(inputs, labels)
         ids = self._ids(inputs, given, with_ids, dates)
-        if earlier:
+        if init_encoding:
             inputs_before = {column["column"] for column in before}
             ids |= {
                 name: why
-                for name, why in earlier.get("left_out", {}).items()
+                for name, why in init_encoding.get("left_out", {}).items()
                 if name in inputs and name not in (*inputs_before, *self.keep)
             }
         inputs = inputs.drop(columns=list(ids))
@@ -80,15 +80,15 @@ class Table(TableData, Tabular):
         return TypedTable(inputs, labels, given, owners, left_out | ids, originals, notes)
 
     def _inputs(
-        self, sheet: Sheet, names: list[str], categorical: set[str]
+        self, raw: RawTable, names: list[str], categorical: set[str]
     ) -> tuple[pd.DataFrame, set[str], list[str]]:
         """The typed columns, the decimal marks that they show, and which of them are dates."""
         columns: dict[str, pd.Series | Readings] = {}
         dates = []
         for name in names:
-            cells = sheet.table[name]
+            cells = raw.table[name]
             if name in categorical:
-                columns[name] = in_training_spelling(self._text(cells), sheet.given_test_rows)
+                columns[name] = in_training_spelling(self._text(cells), raw.given_test_rows)
             elif (parts := read_lists(cells, self.missing)) is not None:
                 columns |= parts
             elif readings := self._numbers(cells):
@@ -97,21 +97,23 @@ class Table(TableData, Tabular):
                 columns[name] = days
                 dates.append(name)
             else:
-                columns[name] = _categories(in_training_spelling(text, sheet.given_test_rows))
+                columns[name] = _categories(in_training_spelling(text, raw.given_test_rows))
         marks = {c.only_mark for c in columns.values() if isinstance(c, Readings) and c.only_mark}
         arrays = {
-            name: (own.settle(marks, sheet.delimiter) if isinstance(own, Readings) else own).array
-            for name, own in columns.items()
+            name: (
+                column.settle(marks, raw.delimiter) if isinstance(column, Readings) else column
+            ).array
+            for name, column in columns.items()
         }
-        return pd.DataFrame(arrays, index=pd.RangeIndex(len(sheet.table)), copy=False), marks, dates
+        return pd.DataFrame(arrays, index=pd.RangeIndex(len(raw.table)), copy=False), marks, dates
 
-    def _labels(self, sheet: Sheet, marks: set[str], decided: bool) -> pd.Series:
-        cells = sheet.table[self.label]
+    def _labels(self, raw: RawTable, marks: set[str], decided: bool) -> pd.Series:
+        cells = raw.table[self.label]
         if self.task == "regression":
             readings = self._numbers(cells)
             if readings is None:
                 raise InputError("regression needs a column of numbers.", ("label",))
-            amounts = readings.settle(marks, sheet.delimiter)
+            amounts = readings.settle(marks, raw.delimiter)
             self._refuse_gaps(amounts.isna())
             if amounts.nunique() < 2:
                 raise InputError("has one value only, so there is nothing to learn.", ("label",))
@@ -122,7 +124,7 @@ class Table(TableData, Tabular):
         numeric = plain[plain != ""].str.fullmatch(PLAIN).all()
         # `None` or `-` may well be a class, so marks of gaps count only among numbers.
         self._refuse_gaps(marked == "" if numeric else text.isin(["", "?", "#N/A"]))
-        labels = in_training_spelling(plain if numeric else text, sheet.given_test_rows)
+        labels = in_training_spelling(plain if numeric else text, raw.given_test_rows)
         if not decided and self._looks_like_amounts(labels):
             raise InputError(
                 f"the column {self.label!r} holds {labels.nunique():,} different numbers. Set "
@@ -234,9 +236,9 @@ def _with_copied_test_rows(
 def _repeats(originals: Array | None, first_test: int) -> dict[str, Any]:
     if originals is None:
         return {}
-    own = originals[:first_test]
-    dropped = int((own >= first_test).sum())
+    training = originals[:first_test]
+    dropped = int((training >= first_test).sum())
     return {
-        "repeated_rows": int((own != np.arange(first_test)).sum()) - dropped,
+        "repeated_rows": int((training != np.arange(first_test)).sum()) - dropped,
         "dropped_rows": {"copied test": dropped} if dropped else {},
     }

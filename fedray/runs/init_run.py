@@ -22,35 +22,35 @@ EVALUATED = ("test", "validation")
 SAMPLE = 256
 
 
-class _EncodedAsBefore(Data):
+class _TableWithInitEncoding(Data):
     """A table with the init run's encoding. It is a `Data` so that a study loads it only once."""
 
     table: AnyData
-    earlier: dict[str, Any]
+    encoding: dict[str, Any]
 
     def load(self, owner_column: str | None) -> Task:
         assert isinstance(self.table, Tabular)
-        return self.table.load(owner_column, self.earlier)
+        return self.table.load(owner_column, self.encoding)
 
 
-def encoding_like(earlier: Run, load: Loader) -> Loader:
+def encoding_like(init_run: Run, load: Loader) -> Loader:
     """Wrap a loader so that tables get the same inputs and classes as in the init run."""
 
     def load_like(data: Data, owner_column: str | None) -> Task:
-        if isinstance(data, Tabular) and "columns" in earlier.data:
-            data = _EncodedAsBefore(kind=data.kind, table=data, earlier=earlier.data)
+        if isinstance(data, Tabular) and "columns" in init_run.data:
+            data = _TableWithInitEncoding(kind=data.kind, table=data, encoding=init_run.data)
         return load(data, owner_column)
 
     return load_like
 
 
-def check_earlier(earlier: Run, setup: Setup, load: Loader) -> None:
-    if earlier.data.get("vocabulary_sha256") != setup.task.description.get("vocabulary_sha256"):
+def check_init_run(init_run: Run, setup: Setup, load: Loader) -> None:
+    if init_run.data.get("vocabulary_sha256") != setup.task.description.get("vocabulary_sha256"):
         raise InputError("that run had another vocabulary, so its weights stand for other words.")
-    for run in _with_its_own_inits(earlier):
+    for run in _init_chain(init_run):
         if run.data["sha256"] == setup.task.fingerprint:
             continue
-        who = "that run" if run is earlier else f"that run began from {run.path}, which"
+        who = "that run" if run is init_run else f"that run began from {run.path}, which"
         before = {key: run.scenario["data"].get(key) for key in SPLIT_KEYS}
         changed = {
             k: value for k, value in before.items() if value != getattr(setup.scenario.data, k)
@@ -78,7 +78,7 @@ def _stored_path(run: Run, path: str | None) -> Path | None:
     return (run.path / path).resolve() if path else None
 
 
-def _with_its_own_inits(run: Run) -> list[Run]:
+def _init_chain(run: Run) -> list[Run]:
     runs = [run]
     while folder := _stored_path(runs[-1], runs[-1].scenario.get("init")):
         if not (folder / files.DATA).exists() or any(folder.samefile(one.path) for one in runs):
@@ -116,12 +116,12 @@ def _sample_leaks(run: Run, setup: Setup) -> bool:
 
 
 def _same_source(run: Run, setup: Setup) -> bool:
-    own, theirs = setup.scenario.data.model_dump(mode="json"), run.scenario["data"]
-    keys = SOURCE_KEYS if own.get("path") or own.get("hub") else own.keys() - SPLIT_KEYS
+    ours, theirs = setup.scenario.data.model_dump(mode="json"), run.scenario["data"]
+    keys = SOURCE_KEYS if ours.get("path") or ours.get("hub") else ours.keys() - SPLIT_KEYS
     return all(
-        _stored_path(run, own.get(key)) == _stored_path(run, theirs[key])
+        _stored_path(run, ours.get(key)) == _stored_path(run, theirs[key])
         if key.endswith("path")
-        else own.get(key) == theirs[key]
+        else ours.get(key) == theirs[key]
         for key in keys
         if key in theirs
     )

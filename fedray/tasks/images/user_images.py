@@ -15,13 +15,13 @@ from fedray.tasks.images.folders import ImageFolder, open_image
 from fedray.tasks.images.pixels import Bits, Picture, read_pictures
 from fedray.tasks.images.task import ImageData
 from fedray.tasks.labels import encode_labels
-from fedray.tasks.sources import OwnData
+from fedray.tasks.sources import UserData
 from fedray.tasks.task import Task
 
 Parts = dict[str, list[tuple[Picture, object]]]
 
 
-class Images(OwnData, ImageData):
+class Images(UserData, ImageData):
     """Your own images: a folder with a folder for each class, or with `train`, `val` and `test`
     that each have those; or a hub set. Without `test`, `val` holds the test rows.
     """
