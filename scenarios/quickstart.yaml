@@ -1,5 +1,5 @@
 # Asynchronous training on handwritten digits. From round 41 a fifth of the clients send their
-# update backwards and ten times as large; Multi-Krum throws those updates out.
+# update negated and ten times as large; Multi-Krum rejects those updates.
 # To see the attack work, add: --set 'defense=[]'
 rounds: 80
 data: {kind: digits}

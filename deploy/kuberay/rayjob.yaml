@@ -1,5 +1,5 @@
 # Push the image of deploy/Dockerfile where the cluster can pull it, name it below, and provide the
-# claim fedray-runs. Only the head mounts it: workers need no shared disk.
+# volume claim fedray-runs. Only the head mounts it: workers need no shared disk.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

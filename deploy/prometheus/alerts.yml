@@ -5,12 +5,12 @@ groups:
         expr: >-
           changes(fedray_round[15m]) == 0
           and on (run, instance) fedray_run_status{status="running"} == 1
-        # Raise both spans where one round takes longer.
+        # Raise both durations if one round takes longer than this.
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.run }} has ended no round in half an hour"}
 
-      # Over an hour, as the exporter ends with its run.
+      # It looks back an hour, as the exporter exits when its run ends.
       - alert: FedrayRunDiverged
         expr: max by (run) (last_over_time(fedray_run_status{status="diverged"}[1h])) == 1
         labels: {severity: warning}

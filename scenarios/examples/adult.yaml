@@ -1,5 +1,5 @@
 # UCI Adult over 100 clients under FedBuff. A fifth of them flip and scale their updates, and a
-# robust chain holds. For the clean run: --set 'attackers=[]' --set 'defense=[]'
+# robust defense stops them. For the clean run: --set 'attackers=[]' --set 'defense=[]'
 rounds: 200
 data: {kind: adult}
 model: {kind: mlp, hidden: [64]}

@@ -1,5 +1,5 @@
 # Three attacks, from round 21, against four defenses on digits under FedBuff, over three seeds.
-# The cells with no attack are the others' clean twins.
+# The cells with no attack are the baselines that the others are compared with.
 extends: quickstart
 rounds: 60
 attackers:

@@ -1,4 +1,4 @@
-# Shadow runs for k-FedShield's detector, on patients and seeds that the judged runs don't use.
+# Shadow runs for k-FedShield's detector, on patients and seeds that the evaluated runs don't use.
 # Follow with `fedray detector DIR --out FILE`.
 extends: papers/k-fedshield-laptop
 data: {kind: acdc, train_on: validation}

@@ -1,5 +1,5 @@
 # Which of the settings that Cho et al. leave open decide whether their attacks work? On Adult
-# with no defense: the distillation loss, the public share and the reading of SMA's direction.
+# with no defense: the distillation loss, the public share and the direction of SMA.
 extends: papers/logit-poisoning
 sweep:
   data.kind: null

@@ -1,5 +1,5 @@
 # Offsite tuning of KoGPT-2 for 18 Korean classes with the paper's model, head and settings,
-# beside its zero-shot and fully tuned baselines. The paper's AIHub corpus may not be passed on,
+# beside its zero-shot and fully tuned baselines. The paper's AIHub corpus may not be shared,
 # so MASSIVE's 18 scenarios stand in for it. This study has not been run; it is meant for a GPU.
 rounds: 10
 data: {kind: text, hub: mteb/amazon_massive_scenario, subset: ko, text: text, label: label}

@@ -1,5 +1,5 @@
 # Choe and Kim's closing question, for `fedray search`: which noise level holds the backdoor down
-# best, at no more than one point of clean accuracy? Once at their bound, and once with it free.
+# best, at no more than one point of clean accuracy? The clip bound is theirs, or searched too.
 extends: papers/weak-dp-lstm-laptop
 defense: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.01}]
 search:

@@ -1,5 +1,5 @@
 # weak-dp-gpt2 at a size for two cores: the last block of distilgpt2, 5 authors a round, short
-# jobs, and an attack in rounds 1 to 9 of 12. With so few weights and rounds it takes more noise.
+# jobs, and an attack in rounds 1 to 9 of 12. So few weights and rounds call for more noise.
 extends: papers/weak-dp-gpt2
 rounds: 12
 data: {kind: authored_text, window: 32, max_test_rows: 64, max_validation_rows: 64}

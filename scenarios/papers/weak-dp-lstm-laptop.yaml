@@ -1,5 +1,5 @@
 # weak-dp-lstm at a size for two cores: still 8,000 authors and 10 a round, but a narrow LSTM with
-# 2,000 words, a central warm start, short jobs, and one rate for both attacks.
+# 2,000 words, a central warm start, short jobs, and one learning rate for both attacks.
 extends: papers/weak-dp-lstm
 rounds: 40
 data: {kind: authored_text, max_test_rows: 200, max_validation_rows: 200}
