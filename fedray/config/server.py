@@ -22,7 +22,7 @@ class ServerSettings(Settings):
     lr: NonNegative | None = None
     """By default 1 for SGD, otherwise 0.01."""
     momentum: BelowOne = 0.0
-    """For SGD."""
+    """The momentum of SGD."""
     beta1: BelowOne | None = None
     """By default 0.9 for Adam, otherwise 0."""
     beta2: BelowOne = 0.99

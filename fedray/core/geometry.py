@@ -110,5 +110,5 @@ def trimmed_mean(rows: Tensor, trim: int) -> Tensor:
 
 
 def median(rows: Tensor) -> Tensor:
-    """With an even count, the mean of the two middle values."""
+    """Each coordinate's median. With an even count it is the mean of the two middle values."""
     return trimmed_mean(rows, (len(rows) - 1) // 2)

@@ -49,7 +49,7 @@ class Logits(Exchange):
     loss: Literal["mae", "mse", "kl"] = "mae"
     """The distillation loss: MAE or MSE on logits, or KL(consensus, client) on their softmax."""
     temperature: Positive = 1.0
-    """For `kl`."""
+    """The softmax temperature of the `kl` loss."""
     epochs: Count = 1
     """The epochs of distillation in each job."""
     pretrain_epochs: Whole = 0

@@ -27,7 +27,7 @@ class CharLstm(Model):
     width: Annotated[int, Field(ge=1, le=8192)] = 256
     layers: Annotated[int, Field(ge=1, le=16)] = 2
     max_length: Annotated[int, Field(ge=1, le=32_768)] = 256
-    """In characters. A longer text keeps its end."""
+    """The length in characters. A longer text keeps its end."""
 
     def adapt(self, task: Task) -> Task:
         if not isinstance(task, TextTask):

@@ -43,7 +43,7 @@ class Hf(Model):
     precision: Literal["float32", "bfloat16"] = "float32"
     """The precision of matrix products. Weights and uploads stay in float32."""
     special_tokens: dict[SpecialToken, str] = {}
-    """For a model whose files don't name them."""
+    """The special tokens of a model whose files don't name them."""
     extra_tokens: Whole = 0
     """Spare rows to add to the embedding."""
     trust_remote_code: bool = False

@@ -32,7 +32,7 @@ class Study:
 
     @cached_property
     def runs(self) -> list[Run | None]:
-        """In the order of `results`; None for a cell that has not begun."""
+        """The runs in the order of `results`, with None for a cell that has not begun."""
         folders = [self.path / cell["folder"] for cell in self.cells]
         return [Run(folder) if (folder / files.SUMMARY).exists() else None for folder in folders]
 

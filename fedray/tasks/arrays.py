@@ -71,7 +71,7 @@ def _within(values: Array, top: int) -> bool:
 
 
 def _pixels(values: Array, train: Array) -> Array:
-    """With their channels first, as bytes or as floats between 0 and 1."""
+    """Convert images to channels first, as bytes or as floats between 0 and 1."""
     if values.ndim not in (3, 4):
         raise InputError(f"images have 3 or 4 dimensions, and these have the shape {values.shape}.")
     if values.ndim == 4 and values.shape[3] in CHANNELS and values.shape[3] < values.shape[1]:

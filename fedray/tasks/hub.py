@@ -26,5 +26,5 @@ def hub_splits(name: str, subset: str | None, with_validation: bool = False) -> 
 
 
 def class_names(feature: Any) -> dict[int, str] | None:
-    """For a column of class numbers; -1, which marks a hidden label, has no name."""
+    """The names of a column's class numbers. The hidden label -1 has no name."""
     return dict(enumerate(feature.names)) if hasattr(feature, "names") else None

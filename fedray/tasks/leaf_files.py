@@ -48,7 +48,7 @@ def _json_files(folder: Path) -> list[Path]:
 
 
 def read_users(files: list[Path]) -> list[UserRows]:
-    """In the order of their ids, as the order of the files is arbitrary."""
+    """Read the users, sorted by id, as the order of the files is arbitrary."""
     return sorted((rows for file in files for rows in _users(file)), key=lambda rows: rows.user)
 
 

@@ -63,7 +63,7 @@ def _with_min_size(owners: Array, clients: int, min_size: int, rng: np.random.Ge
 
 
 def _sorted_shards(labels: Array, shards: int, rng: np.random.Generator) -> Array:
-    """Each row's shard, when the rows are sorted by label and cut into equal runs."""
+    """Each row's shard, when the rows are sorted by label and cut into equal parts."""
     shard = np.empty(len(labels), dtype=np.int64)
     by_label = np.lexsort((rng.random(len(labels)), labels))
     shard[by_label] = np.arange(len(labels)) * shards // len(labels)
@@ -71,7 +71,7 @@ def _sorted_shards(labels: Array, shards: int, rng: np.random.Generator) -> Arra
 
 
 class Iid(Partition):
-    """Rows are dealt out at random, in shares that differ by at most one."""
+    """Rows are assigned at random, in shares that differ by at most one."""
 
     kind: str = "iid"
 
@@ -123,8 +123,8 @@ class Quantity(Partition):
 
 
 class Fang(Partition):
-    """The clients form one random group for each class. A row goes to its class's group with the
-    chance q, or else to any other group, and there to a random member.
+    """The clients form one random group for each class. A row goes to its class's group with
+    probability q, or else to any other group, and there to a random member.
 
     Fang et al., "Local Model Poisoning Attacks to Byzantine-Robust Federated Learning".
     """
@@ -164,7 +164,7 @@ class Classes(Partition):
                 f"{clients} clients need {fewest} to {classes} each to hold {classes} classes."
             )
             raise InputError(message, ("per_client",))
-        # The classes are first dealt out in turn, so that each has a holder. The rest are drawn.
+        # The classes are first assigned in turn, so that each has a holder. The rest are drawn.
         priority, turns = rng.random((clients, classes)), np.arange(max(clients, classes))
         priority[rng.permutation(clients)[turns % clients], turns % classes] = -1
         held = priority.argsort(axis=1, kind="stable")[:, : self.per_client]
@@ -203,7 +203,7 @@ class Shards(Partition):
 
 
 class Sorted(Partition):
-    """Rows are sorted by label and cut into equal runs, which go to the clients in their order.
+    """Rows are sorted by label and cut into equal shards, which go to the clients in their order.
 
     Karimireddy et al., "Byzantine-Robust Learning on Heterogeneous Datasets via Bucketing".
     """
@@ -217,8 +217,8 @@ class Sorted(Partition):
 class ByColumn(Partition):
     """One client for each value of a column, numbered in sorted order.
 
-    With a smaller `clients.count`, whole values are dealt out at random. Authors and LEAF's users
-    are never merged: that many are drawn, and the rest are left out.
+    With a smaller `clients.count`, whole values are assigned to clients at random. Authors and
+    LEAF's users are never merged: that many are drawn, and the rest are left out.
     """
 
     kind: str = "by"

@@ -36,7 +36,7 @@ class Alie(InformedAttack):
     """`plus` sends mean + z x deviation. That is the authors' attack, as they subtract from
     gradients, which point against updates. Neither sign is always the stronger."""
     n: Count | None = None
-    """For the quantile; by default the updates a round. Without `z`, it selects the quantile."""
+    """For the quantile; by default the updates per round. Without `z`, it selects the quantile."""
     f: Count | None = None
     """For the quantile, like `n`; by default the group's updates in a round."""
     ddof: Literal[0, 1] = 1

@@ -49,7 +49,7 @@ class LabelFlip(Attack):
 
 
 class FreeRider(Attack):
-    """Take the model and give nothing back: send zeros, or faint noise to pass for training.
+    """Download the model without contributing: send zeros, or weak noise that mimics an update.
 
     Lin et al., "Free-riders in Federated Learning: Attacks and Defenses".
     """

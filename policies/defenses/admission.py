@@ -17,7 +17,7 @@ class StalenessBound(Stage):
     kind: str = "staleness_bound"
     per_client: ClassVar[bool] = True
     max: Whole = 10
-    """In rounds."""
+    """The largest staleness that is accepted, in rounds."""
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
         return updates.staleness <= self.max

@@ -31,7 +31,7 @@ class ChainInputs:
     """Each row's BASGD buffer. The first rule that compares updates gets the buffers' means."""
     trusted_update: Callable[[], Tensor] | None = None
     divisor: int | None = None
-    """What a plain mean divides by, however many rows came."""
+    """The fixed divisor of a plain mean, however many updates arrived."""
 
 
 @dataclass

@@ -19,7 +19,7 @@ class Rlr(Stage):
     only_for: ClassVar[PayloadKind | None] = "weights"
     compares: ClassVar[bool] = True
     theta: Count = 4
-    """The paper's value for 10 updates a round."""
+    """The paper's value for 10 updates per round."""
 
     def adjust(self, aggregate: Tensor, updates: Updates, context: Context) -> Tensor:
         votes = torch.zeros_like(aggregate)

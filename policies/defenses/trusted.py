@@ -1,4 +1,4 @@
-"""Rules that compare each update with the server's own, trained on `data.trusted_fraction`."""
+"""Rules that compare each update with one that the server trains on `data.trusted_fraction`."""
 
 from typing import ClassVar
 
@@ -12,7 +12,7 @@ from fedray.policies.defenses.base import Context, Stage
 
 
 class FlTrust(Stage):
-    """Scale each update to the norm of the server's own, and weigh it by max(0, their cosine).
+    """Scale each update to the norm of the server's update, and weight it by max(0, their cosine).
 
     Cao et al., "FLTrust: Byzantine-robust Federated Learning via Trust Bootstrapping".
     """
@@ -35,7 +35,7 @@ class FlTrust(Stage):
 
 
 class AflGuard(Stage):
-    """Accept an update u if |u - s| <= tolerance x |s|, where s is the server's own.
+    """Accept an update u if |u - s| <= tolerance x |s|, where s is the server's update.
 
     Fang et al., "AFLGuard: Byzantine-robust Asynchronous Federated Learning".
     """

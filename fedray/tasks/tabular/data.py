@@ -39,7 +39,7 @@ class TypedTable:
     owners: pd.Series | None
     left_out: dict[str, str]
     originals: Array | None = None
-    """As `split_rows` takes them."""
+    """For each row, the row that it is a copy of. See `split_rows`."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Further entries of the task's description."""
 

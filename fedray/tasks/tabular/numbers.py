@@ -53,7 +53,7 @@ class Readings:
 
 
 def read_numbers(cells: pd.Series, text: pd.Series, marks: str) -> Readings | None:
-    """None if most cells are no numbers. `text` is empty for a gap; infinity is a gap too."""
+    """None if most cells are not numbers. `text` is empty for a missing value, or infinity."""
     if cells.dtype.kind in "iuf":
         return Readings(text, dict.fromkeys(marks, _finite(cells.astype("float64"))))
     # Workbooks and JSON can have real numbers among text, and those need no decimal mark.
@@ -91,7 +91,7 @@ def read_numbers(cells: pd.Series, text: pd.Series, marks: str) -> Readings | No
 
 
 def _bare(written: pd.Series) -> pd.Series:
-    """Without the symbol or unit that the cells share, and with any minus sign in front."""
+    """Remove the symbol or unit that the cells share, and move any minus sign to the front."""
     filled = written != ""
     bare = written if written.str.isascii().all() else written.str.normalize("NFKC")
     bare = bare.str.replace("\u2212", "-").str.replace("\u2019", "'")
