@@ -18,7 +18,7 @@ def legend(study: Study) -> str:
     if "diverged" in set(study.results["status"]):
         text += " † Some runs diverged, and count with their last finite model."
     if study.summary["caveat"].notna().any():
-        text += " Words stand where a mean would mislead; results.csv has each run's figures."
+        text += " A reason replaces a mean that would mislead; results.csv has each run's figures."
     if not study.complete:
         text += " ‡ Some runs failed or are unfinished, and are left out."
     return text

@@ -14,7 +14,7 @@ from fedray.tasks.task import Task
 PARTITIONS = Family("partitions", "partition", default="iid")
 
 Value = str | int | float
-"""Of a column that the data is partitioned by."""
+"""A value of the column that the data is partitioned by."""
 
 
 class Partition(Kind):
