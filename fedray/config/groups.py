@@ -84,7 +84,7 @@ class Clients(Settings):
     count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
     """By default 20, or one for each value with a partition by column."""
     partition: AnyPartition = Field(default_factory=Iid)
-    """By default text is split by author, scans by patient, LEAF by user, and other data IID."""
+    """By default `authored_text` is split by author, scans by patient and LEAF by user."""
     latency: AnyLatency = Field(default_factory=Lognormal)
     drop_rate: Annotated[float, Field(ge=0, le=0.99)] = 0.0
     """The probability that a job's update never arrives."""
