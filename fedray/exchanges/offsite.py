@@ -107,7 +107,11 @@ class OffsiteServer(DeltaServer):
                 emulator,
                 self.emulating,
                 setup.scenario.train.model_copy(
-                    update={"lr": exchange.distil_lr, "epochs": exchange.distil_epochs}
+                    update={
+                        "lr": exchange.distil_lr,
+                        "epochs": exchange.distil_epochs,
+                        "max_steps": None,
+                    }
                 ),
                 stream(setup.scenario.seed, "emulator"),
             )
@@ -156,7 +160,7 @@ class OffsiteServer(DeltaServer):
 
         trainer, rows = SequentialTrainer(model, task, "cpu"), np.arange(len(task.splits["train"]))
         changes: dict[str, Any] = {"lr": exchange.leaky_lr, "epochs": 1, "keep_optimizer": True}
-        changes |= {"algorithm": "fedavg", "prox_mu": 0.0}
+        changes |= {"algorithm": "fedavg", "prox_mu": 0.0, "max_steps": None}
         settings = Train.model_validate(scenario.train.model_dump() | changes)
         weights, optimizer = flatten(model).numpy(), None
         for epoch in range(exchange.leaky_epochs):

@@ -220,7 +220,7 @@ def _with_copied_test_rows(
     inputs: pd.DataFrame, labels: pd.Series, given: int, originals: Array | None
 ) -> Array | None:
     """Treat the test rows as copies if they occur as one block in the training file."""
-    hashes = leaks.row_hashes(inputs.assign(**{str(labels.name): labels.array}))
+    hashes = leaks.row_hashes(pd.concat([inputs, labels.set_axis(inputs.index)], axis=1))
     train, test = hashes[:-given], hashes[-given:]
     all_copied = originals is not None and (originals >= len(train)).all()
     if all_copied or np.array_equal(np.sort(train), np.sort(test)):
