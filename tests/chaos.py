@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 from support import FEDRAY, attackers, descendants, tiny
-from tiny_transformers import save_all, text_scenario
+from support.tiny_transformers import save_all, text_scenario
 
 import fedray
 

@@ -29,14 +29,14 @@ def _own_token_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def zoo(tmp_path_factory):
-    from tiny_transformers import save_all
+    from support.tiny_transformers import save_all
 
     return save_all(tmp_path_factory.mktemp("zoo"))
 
 
 @pytest.fixture(scope="session")
 def hearts(tmp_path_factory):
-    from phantoms import write_acdc, write_mnms
+    from support.phantoms import write_acdc, write_mnms
 
     root = tmp_path_factory.mktemp("hearts")
     write_acdc(root / "acdc")

@@ -9,7 +9,7 @@ import transformers
 from peft import PeftModel
 from safetensors.numpy import load_file, save_file
 from support import attackers, set_up, simulate, tiny
-from tiny_transformers import FAMILIES, SIZE, save_tokenizer, text_scenario
+from support.tiny_transformers import FAMILIES, SIZE, save_tokenizer, text_scenario
 
 import fedray
 from fedray.core.layout import Layout

@@ -7,7 +7,7 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from phantoms import cardiac_scenario, save, write_acdc
+from support.phantoms import cardiac_scenario, save, write_acdc
 from support import attackers, set_up, shared, simulate, tiny
 
 import fedray

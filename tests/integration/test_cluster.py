@@ -9,7 +9,7 @@ from shutil import copytree, rmtree
 
 import pytest
 from support import FEDRAY, ROOT, command, set_up, tiny, wait_for
-from tiny_transformers import text_scenario
+from support.tiny_transformers import text_scenario
 
 import fedray
 from fedray.actors.cluster import connection
@@ -45,7 +45,7 @@ def test_a_run_is_spread_over_two_nodes_and_outlives_one(tmp_path):
     Path("s.yaml").write_text(json.dumps(scenario | {"checkpoint": {"every": 1}}))
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment}
-    with subprocess.Popen([sys.executable, ROOT / "tests/two_nodes.py"], **pipes) as ray:
+    with subprocess.Popen([sys.executable, ROOT / "tests/support/two_nodes.py"], **pipes) as ray:
         address = ray.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
         arguments = ["run", "s.yaml", "--out", "out", "--address", address]

@@ -3,7 +3,7 @@ import subprocess
 import sys
 from copy import deepcopy
 
-import models  # noqa: F401
+import support.models  # noqa: F401
 import numpy as np
 import pytest
 import torch

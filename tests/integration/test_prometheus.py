@@ -17,7 +17,7 @@ from urllib.request import urlopen
 import jsonschema
 import pytest
 import yaml
-from phantoms import cardiac_scenario
+from support.phantoms import cardiac_scenario
 from support import ROOT, attackers, shared, tiny, wait_for
 from typer.testing import CliRunner
 

@@ -1,7 +1,7 @@
 import pytest
 import transformers
 from support import simulate
-from tiny_transformers import text_scenario
+from support.tiny_transformers import text_scenario
 
 
 @pytest.mark.parametrize("exchange", ["deltas", {"kind": "offsite", "distil_epochs": 1}], ids=str)

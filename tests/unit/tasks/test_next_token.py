@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from support import attackers, set_up, shared, simulate
-from tiny_transformers import WORDS
+from support.tiny_transformers import WORDS
 
 import fedray
 from fedray.core.layout import Layout

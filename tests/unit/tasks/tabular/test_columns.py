@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import set_up, simulate
-from tables import inputs_of, plan_of, scenario, task_of, write, yes
+from support.tables import inputs_of, plan_of, scenario, task_of, write, yes
 
 from fedray import InputError
 

@@ -20,7 +20,7 @@ from fedray.engine.in_process import InProcessWorkers
 from fedray.engine.simulation import Simulation
 from fedray.runs.checkpoint import pack, unpack
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 FEDRAY = [sys.executable, "-m", "fedray"]
 
 

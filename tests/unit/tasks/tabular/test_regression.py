@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from support import attackers, set_up, simulate
-from tables import scenario, task_of, write
+from support.tables import scenario, task_of, write
 
 import fedray
 from fedray import InputError

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from phantoms import cardiac_scenario
+from support.phantoms import cardiac_scenario
 from sklearn.datasets import load_digits
 from support import attackers, set_up, simulate, tiny
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from rule_vectors import both_sources, centered_clipping, make_rows
+from support.rule_vectors import both_sources, centered_clipping, make_rows
 from scipy import stats
 from support import double
 

@@ -1,4 +1,4 @@
-import models  # noqa: F401
+import support.models  # noqa: F401
 import pandas as pd
 import pytest
 from support import attackers, simulate, tiny

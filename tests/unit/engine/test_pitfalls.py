@@ -1,6 +1,6 @@
 """Faults that users of other simulators have reported. Those that need Ray are in test_actors."""
 
-import models  # noqa: F401
+import support.models  # noqa: F401
 import numpy as np
 import pytest
 import torch

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from support import attackers, set_up, simulate
-from tables import scenario, write, yes
+from support.tables import scenario, write, yes
 
 from fedray import InputError
 

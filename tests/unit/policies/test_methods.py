@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from rule_vectors import both_sources, krum_ranking
+from support.rule_vectors import both_sources, krum_ranking
 from sklearn.cluster import HDBSCAN
 from support import attackers, double, simulate, tiny
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import save_file
 from support import play, set_up, simulate, tiny
-from tables import inputs_of, plan_of, scenario, task_of, write, yes
+from support.tables import inputs_of, plan_of, scenario, task_of, write, yes
 
 import fedray
 from fedray import InputError, launch

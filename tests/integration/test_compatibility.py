@@ -1,6 +1,6 @@
 import pytest
 from support import attackers, simulate, tiny
-from tiny_transformers import text_scenario
+from support.tiny_transformers import text_scenario
 
 import fedray
 from fedray.engine.protocols import PROTOCOLS
