@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint reference dashboards
+.PHONY: demo test test-unit lint reference dashboards
 
 demo: .venv/.runtime
 	$(BIN)/fedray run quickstart
 
 test: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
+
+test-unit: .venv/.dev
+	$(PYTEST) tests/unit
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -19,7 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from support import FEDRAY, attackers, descendants, tiny
+from support import attackers, tiny
+from support.processes import FEDRAY, descendants
 from support.tiny_transformers import save_all, text_scenario
 
 import fedray

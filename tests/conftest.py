@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from fedray.core.arithmetic import pin_arithmetic
 
+pytest.register_assert_rewrite("support")
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=25)
 settings.load_profile("quick")
 pin_arithmetic(threads=1)
@@ -42,3 +43,20 @@ def hearts(tmp_path_factory):
     write_acdc(root / "acdc")
     write_mnms(root / "mnms")
     return root
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """The run that killed and resumed ones must equal."""
+    from support import in_process
+    from support.runs import EVENTFUL
+
+    return in_process.run(EVENTFUL, tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    from support import in_process
+    from support.studies import STUDY
+
+    return in_process.sweep(STUDY, tmp_path_factory.mktemp("study"))

@@ -1,10 +1,12 @@
+"""Every exchange with every protocol and every defense."""
+
 import pytest
-from support import attackers, simulate, tiny
+from support import attackers, built_in, simulate, tiny
 from support.tiny_transformers import text_scenario
 
 import fedray
-from fedray.engine.protocols import PROTOCOLS
-from fedray.exchanges.base import EXCHANGES
+from fedray.config.exchange import EXCHANGES
+from fedray.config.protocol import PROTOCOLS
 from fedray.policies.defenses.base import DEFENSES
 
 SIZES = {
@@ -31,8 +33,8 @@ def expected_refusal(exchange, protocol, defense):
     return "one at a time" if protocol == "fedasync" and defense not in ONE_AT_A_TIME else None
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS.kinds)
-@pytest.mark.parametrize("exchange", EXCHANGES.kinds)
+@pytest.mark.parametrize("protocol", built_in(PROTOCOLS))
+@pytest.mark.parametrize("exchange", built_in(EXCHANGES))
 def test_every_defense_runs_or_is_refused_with_its_reason(zoo, exchange, protocol):
     scenario = tiny(data={"kind": "digits"})
     if exchange in ("lora", "offsite"):
@@ -41,15 +43,14 @@ def test_every_defense_runs_or_is_refused_with_its_reason(zoo, exchange, protoco
     scenario |= {"rounds": 1, "exchange": exchange, "clients": {"count": 7, "latency": "constant"}}
     scenario |= {"protocol": {"kind": protocol, **SIZES[protocol]}}
     scenario |= {"attackers": attackers("sign_flip", {"count": 1})}
-    built_in = [
-        name for name, kind in DEFENSES.kinds.items() if kind.__module__.startswith("fedray.")
-    ]
-    for defense in built_in:
+    for defense in built_in(DEFENSES):
         if reason := expected_refusal(exchange, protocol, defense):
             with pytest.raises(fedray.InputError, match=reason):
                 simulate(scenario | {"defense": [defense]})
             continue
-        outcome = simulate(scenario | {"defense": [defense]})
-        moved = outcome.versions[1].tobytes() != outcome.versions[0].tobytes()
+        # By default its first three updates only set the radius.
+        waits = (protocol, defense) == ("fedasync", "centered_clipping")
+        outcome = simulate(scenario | {"defense": [defense], "rounds": 4 if waits else 1})
+        moved = outcome.versions[-1].tobytes() != outcome.versions[0].tobytes()
         assert outcome.simulation.diverged is None, defense
         assert moved or "rejected every update" in outcome.rounds.skipped[0], defense

@@ -6,13 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, command, shared, simulate
+from support import ROOT, shared, simulate
+from support.processes import command
 
 import fedray
 from fedray.config.reading import bundled, read_document
 from fedray.papers.k_fedshield.detector import Detector
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -48,15 +47,6 @@ def test_the_reference_is_current():
     generate = [sys.executable, "-m", "fedray.config.reference"]
     printed = subprocess.run(generate, capture_output=True, text=True, check=True).stdout
     assert printed == (ROOT / "docs/reference.md").read_text(), "run `make reference`"
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_and_bundled_names_exist(page):
-    text = page.read_text()
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
-    for name in re.findall(r"fedray (?:run|sweep|search|check) ((?:papers|examples)/[\w-]+)", text):
-        assert name in bundled()
 
 
 @pytest.mark.parametrize("name", [name for name in bundled() if name != "papers/offsite-kogpt2"])

@@ -4,11 +4,9 @@ import errno
 from pathlib import Path
 
 import pytest
-import torch
-from support import attackers, tiny
+from support import attackers, in_process, tiny
 
 import fedray
-from fedray.actors.failures import advice
 from fedray.runs import files
 from fedray.runs.writer import RunWriter
 
@@ -42,18 +40,15 @@ class Faulty(Attack):
 def test_a_failing_job_ends_the_run_with_its_cause(tmp_path, how, says, tries):
     Path("faulty.py").write_text(FAULTY)
     attack = {"kind": "faulty", "how": how, "tally": str(tmp_path / "tally")}
-    attacker_group = attackers(attack, {"count": 1}, rounds=2, per_round=1)
+    groups = attackers(attack, {"count": 1}, rounds=2, per_round=1)
     with pytest.raises(fedray.RunError, match=says):
-        fedray.run(tiny(plugins=["faulty.py"], attackers=attacker_group), "out")
+        fedray.run(tiny(plugins=["faulty.py"], attackers=groups), "out")
     assert fedray.load("out").status == "failed" and Path("tally").read_text() == "x" * tries
 
 
-def test_a_full_gpu_names_its_setting():
-    assert "resources.gpus_per_actor" in advice(torch.OutOfMemoryError("CUDA out of memory"))
-
-
+@pytest.mark.parametrize("on_ray", [True, False])
 @pytest.mark.parametrize("name", [files.ROUNDS, files.UPDATES + files.PARTIAL, files.STATE])
-def test_a_full_disk_stops_the_run_so_that_it_resumes(name, monkeypatch):
+def test_a_full_disk_stops_the_run_so_that_it_resumes(name, on_ray, monkeypatch):
     scenario, record = tiny(rounds=6, checkpoint={"every": 2}), RunWriter.record
     path, aside = Path("out", name), Path("aside")
 
@@ -71,9 +66,9 @@ def test_a_full_disk_stops_the_run_so_that_it_resumes(name, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(fedray.RunError, match="No space left"):
         patch.setattr(RunWriter, "record", filling)
-        fedray.run(scenario, "out")
+        fedray.run(scenario, "out", in_process=not on_ray)
     if aside.exists():
         aside.replace(path)
-    resumed = fedray.resume("out")
+    resumed = in_process.resume("out")
     assert resumed.rounds["round"].tolist() == [1, 2, 3, 4, 5, 6]
-    assert resumed.summary["model_sha256"] == fedray.run(scenario).summary["model_sha256"]
+    assert resumed.summary["model_sha256"] == in_process.run(scenario).summary["model_sha256"]

@@ -1,3 +1,5 @@
+"""A run contacts nothing outside the machine."""
+
 import os
 import re
 import shutil

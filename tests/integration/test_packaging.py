@@ -1,3 +1,5 @@
+"""Building the wheel."""
+
 import shutil
 import subprocess
 import sys

@@ -1,25 +1,25 @@
+"""Plugins on real actors."""
+
 import os
 from pathlib import Path
 
 import pytest
-from support import command, set_up, tiny
+from support import ROOT, set_up, tiny
+from support.plugins import SHRINK, plugged
+from support.processes import command
 
 import fedray
 
-SHRINK = """
-from fedray.extend import Stage
 
-class Shrink(Stage):
-    kind: str = "shrink"
-
-    def adjust(self, aggregate, updates, context):
-        return aggregate * FACTOR
-"""
-
-
-def plugged(factor, source=SHRINK):
-    Path("p.py").write_text(source.replace("FACTOR", factor))
-    return tiny(plugins=["p.py"], defense=["shrink"])
+def test_spectral_norm_has_one_hash_on_one_and_two_actors():
+    Path("own.py").write_text(
+        "from torch import nn\nfrom fedray.extend import Model\n"
+        "class Own(Model):\n    kind: str = 'own'\n    def build(self, task):\n"
+        "        return nn.utils.spectral_norm(nn.Linear(64, 10))\n"
+    )
+    scenario = tiny(plugins=["own.py"], model="own")
+    runs = [fedray.run(scenario, changes=[f"resources.actors={n}"]) for n in (1, 2)]
+    assert runs[0].summary["model_sha256"] == runs[1].summary["model_sha256"]
 
 
 def test_an_edited_plugin_reaches_warm_actors_and_is_gone_afterwards():
@@ -39,30 +39,12 @@ def test_a_failing_plugin_shows_its_line_and_an_edited_one_cannot_resume():
         fedray.resume("out")
 
 
-@pytest.mark.parametrize(
-    ("source", "says"),
-    [
-        ("def broken(:", "plugins.0: .*SyntaxError"),
-        ("\nimport nowhere", r"p\.py:2: ModuleNotFoundError"),
-        (SHRINK.replace('"shrink"', '"clip"'), "already is a defense named 'clip'"),
-    ],
-)
-def test_a_bad_plugin_is_bad_input(source, says):
-    with pytest.raises(fedray.InputError, match=says):
-        set_up(plugged("1", source))
-
-
-def test_a_plugins_keys_are_validated():
-    with pytest.raises(fedray.InputError, match=r"defense.0.by: unknown key"):
-        set_up(plugged("1"), "defense.shrink.by=2")
-
-
 def test_an_entry_point_adds_its_kinds(tmp_path):
     Path("site/mine-1.dist-info").mkdir(parents=True)
     Path("site/mine.py").write_text(SHRINK.replace("FACTOR", "0"))
     Path("site/mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
     Path("site/mine-1.dist-info/entry_points.txt").write_text("[fedray.plugins]\nmine = mine\n")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [tmp_path / "site", ROOT]))}
     done = command("run", "quickstart", "--set=defense=[shrink]", "--set=rounds=2", env=environment)
     assert done.returncode == 0, done.stderr
     assert fedray.load("runs/quickstart").rounds.loss.nunique() == 1

@@ -1,32 +1,26 @@
-"""A real Prometheus against live and stored runs, and the files in deploy/."""
+"""A real Prometheus against live and stored runs."""
 
-import gzip
 import json
 import re
-import runpy
 import shutil
-import socket
 import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
-import jsonschema
 import pytest
-import yaml
+from support import attackers, in_process, set_up, tiny
+from support.monitoring import DEPLOY, free_port
 from support.phantoms import cardiac_scenario
-from support import ROOT, attackers, shared, tiny, wait_for
-from typer.testing import CliRunner
+from support.processes import wait_for
 
 import fedray
-from fedray import cli, launch
 from fedray.monitor.exporter import serving
 from fedray.runs.writer import RunWriter
+from fedray.studies.executor import Executor, Options
 
-DEPLOY = ROOT / "deploy"
 needs_prometheus = pytest.mark.skipif(not shutil.which("prometheus"), reason="needs Prometheus")
 ATTACKED = tiny(
     name='a "quoted" \\ name',
@@ -36,11 +30,6 @@ ATTACKED = tiny(
     attackers=attackers("backdoor", rounds="5-"),
     defense=[{"kind": "staleness_bound", "max": 30}, "multi_krum"],
 )
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextmanager
@@ -119,10 +108,9 @@ def test_prometheus_scrapes_live_runs_and_answers_every_dashboard_query(hearts, 
     monkeypatch.setattr(RunWriter, "record", slowly)
     with serving(port) as exporter, prometheus(config.replace(": 2s", ": 200ms")) as ask:
         for index, scenario in enumerate(scenarios):
-            Path(str(index)).mkdir()
-            writer = RunWriter(Path(str(index)), launch.set_up_source(scenario))
-            writer.create()
-            launch.execute(writer, exporter, show=False)
+            folder, setup = Path(str(index)), set_up(scenario)
+            RunWriter(folder, setup).create()
+            Executor(folder, Options(exporter)).run_alone(setup)
         ended = time.time()
         wait_for(lambda: scraped_after(ended))
 
@@ -147,7 +135,7 @@ def test_prometheus_scrapes_live_runs_and_answers_every_dashboard_query(hearts, 
 
 @needs_prometheus
 def test_a_stored_run_is_backfilled():
-    run = fedray.run(ATTACKED | {"checkpoint": {"every": 10}})
+    run = in_process.run(ATTACKED | {"checkpoint": {"every": 10}})
     backfill = ["promtool", "tsdb", "create-blocks-from", "openmetrics"]
     subprocess.run([*backfill, fedray.export(run.path), "data"], check=True)
     with prometheus("{}") as ask:
@@ -156,72 +144,7 @@ def test_a_stored_run_is_backfilled():
     assert {"1", "10", "20", "30", "40"} <= {value for _, value in rounds["values"]}
 
 
-def test_a_sweep_is_served_and_exported_under_the_same_names(monkeypatch):
-    port, pages, record = free_port(), [], RunWriter.record
-
-    def peeking(writer, progress):
-        record(writer, progress)
-        with urlopen(f"http://127.0.0.1:{port}/metrics") as page:
-            pages.append(page.read().decode())
-
-    monkeypatch.setattr(RunWriter, "record", peeking)
-    fedray.sweep(tiny(sweep={"seed": [0, 1]}), "study", metrics_port=port)
-    for text in ("".join(pages), fedray.export("study").read_text()):
-        assert set(re.findall(r'run="([^"]+)"', text)) == {"study/0-0", "study/1-1"}
-
-
-def test_a_taken_port_is_refused_before_anything_is_written():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        with pytest.raises(fedray.InputError, match="can't serve metrics"):
-            fedray.run(tiny(), "out", metrics_port=taken.getsockname()[1])
-        assert not Path("out").exists()
-
-
 @needs_prometheus
 def test_promtool_accepts_the_configuration_and_the_alerts_fire():
     for arguments in ("check config prometheus.yml", "test rules alerts.test.yml"):
         subprocess.run(["promtool", *arguments.split()], cwd=DEPLOY / "prometheus", check=True)
-
-
-def test_the_dashboards_are_current():
-    for name, content in runpy.run_path(DEPLOY / "grafana/build.py")["dashboards"]().items():
-        assert (DEPLOY / "grafana/dashboards" / name).read_text() == content, "make dashboards"
-
-
-def test_the_compose_file_fits_its_schema_and_stays_on_loopback():
-    check = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.compose-spec"]
-    subprocess.run([*check, DEPLOY / "compose.yaml"], check=True)
-    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
-    settings = services["grafana"]["environment"]
-    assert settings["GF_SECURITY_ADMIN_PASSWORD"].startswith("${GRAFANA_PASSWORD:?")
-    assert settings["GF_SERVER_HTTP_ADDR"] == "127.0.0.1"
-    assert "--web.listen-address=127.0.0.1:9090" in services["prometheus"]["command"]
-    mounts = [volume.split(":")[0] for one in services.values() for volume in one["volumes"]]
-    assert all((DEPLOY / mount).is_dir() for mount in mounts if mount.startswith("."))
-
-
-def closed(schema):
-    """Kubernetes drops unknown keys, so a schema as it stands would pass a misspelt one."""
-    if not isinstance(schema, dict):
-        return schema
-    strict = {"additionalProperties": False} if "properties" in schema and "type" in schema else {}
-    return strict | {key: closed(value) for key, value in schema.items()}
-
-
-def test_the_rayjob_fits_kuberays_schema_and_the_podmonitor_finds_its_port(monkeypatch):
-    definition = gzip.decompress(shared("../reference/kuberay-rayjobs-crd.yaml.gz").read_bytes())
-    versions = yaml.load(definition, yaml.CSafeLoader)["spec"]["versions"]
-    [schema] = [closed(one["schema"]["openAPIV3Schema"]) for one in versions if one["name"] == "v1"]
-    job = yaml.safe_load((DEPLOY / "kuberay/rayjob.yaml").read_text())
-    jsonschema.validate(job, schema)
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(job | {"spec": job["spec"] | {"entrypont": ""}}, schema)
-
-    asked = {}
-    monkeypatch.setattr(fedray, "sweep", lambda *_, **options: asked.update(options), raising=False)
-    CliRunner().invoke(cli.app, job["spec"]["entrypoint"].split()[1:])
-    head = job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]
-    monitor = yaml.safe_load((DEPLOY / "kuberay/podmonitor.yaml").read_text())["spec"]
-    ports = {port["name"]: port["containerPort"] for port in head["spec"]["containers"][0]["ports"]}
-    assert monitor["selector"]["matchLabels"] == head["metadata"]["labels"]
-    assert ports[monitor["podMetricsEndpoints"][0]["port"]] == asked["metrics_port"]

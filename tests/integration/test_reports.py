@@ -4,10 +4,9 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
-import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
-from support import attackers, tiny
+from support import attackers, in_process, tiny
 
 import fedray
 
@@ -45,7 +44,7 @@ def sections(page):
 
 def test_a_runs_report(open_report):
     defense = [{"kind": "multi_krum", "name": HOSTILE}]
-    run = fedray.run(
+    run = in_process.run(
         tiny(name=HOSTILE, attackers=attackers("gaussian", rounds="2-3"), defense=defense)
     )
     page = open_report(run.path)
@@ -62,7 +61,7 @@ def test_a_studys_report(open_report):
         "defense": {"_mean": [], "=median": ["median"]},
         "seed": [0, 1],
     }
-    study = fedray.sweep(tiny(sweep=sweep))
+    study = in_process.sweep(tiny(sweep=sweep))
     page = open_report(study.path)
     assert {"accuracy", "accuracy-difference", "accuracy-curves", "trade-off"} <= set(
         sections(page)
@@ -77,19 +76,9 @@ def test_a_studys_report(open_report):
     )
 
 
-def test_many_defenses_go_down_the_page():
-    bounds = list(range(1, 10))
-    sweep = {"train.lr": [0.1, 0.2], "defense.clip.bound": bounds}
-    study = fedray.sweep(tiny(rounds=1, defense=["clip"], sweep=sweep))
-    fedray.report(study.path)
-    table = pd.read_csv(study.path / "report/accuracy.csv")
-    assert list(table) == ["defense.clip.bound", "lr=0.1", "lr=0.2"]
-    assert table["defense.clip.bound"].tolist() == bounds
-    assert table["lr=0.2"].tolist() == (100 * study.results.accuracy[9:]).round(1).tolist()
-
-
 def test_a_run_in_which_nothing_arrived(open_report):
-    run = fedray.run(tiny(protocol={"deadline": 1e-6}))
+    run = in_process.run(tiny(seed=1, rounds=1, protocol={"per_round": 1, "sampling": "poisson"}))
+    assert run.status == "finished" and run.updates.empty
     assert "clients" not in sections(open_report(run.path))
 
 
@@ -105,6 +94,6 @@ def test_8000_clients_and_1000_rounds_make_a_small_report(open_report):
         attackers=attackers("sign_flip", {"fraction": 0.1}, rounds="300-600"),
         defense=["multi_krum"],
     )
-    run = fedray.run(scenario)
+    run = in_process.run(scenario)
     assert "clients" in sections(open_report(run.path))
     assert (run.path / "report.html").stat().st_size < 2_000_000

@@ -10,6 +10,7 @@ import pytest
 from scipy import optimize, stats
 from scipy.spatial.distance import cdist
 from sklearn.cluster import HDBSCAN
+
 from support import reference
 
 SHAPES = [(7, 1, 4), (11, 2, 6), (12, 2, 3), (15, 3, 9), (20, 4, 5), (24, 5, 12)]

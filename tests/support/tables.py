@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from support import set_up
 
 import fedray
+from support import set_up
 
 
 def yes(condition):

@@ -1,10 +1,8 @@
 """A first plugin's mistakes are errors, and never numbers."""
 
-from pathlib import Path
-
 import pytest
 import torch
-from support import attackers, command, set_up, simulate, tiny
+from support import attackers, set_up, simulate, tiny
 from torch import nn
 
 import fedray
@@ -111,14 +109,3 @@ class Unfit(Model):
 def test_check_runs_one_batch_through_the_model(exchange, how, says):
     with pytest.raises(fedray.InputError, match=f"^model: {says}[^\n]*$"):
         fedray.check(tiny(exchange=exchange, model={"kind": "test_unfit", "how": how}))
-
-
-def test_the_command_says_it_in_one_line():
-    Path("own.py").write_text(
-        "from torch import nn\nfrom fedray.extend import Model\nclass Own(Model):\n"
-        "    kind: str = 'own'\n    def build(self, task):\n        return nn.LSTM(64, 10)\n"
-    )
-    Path("s.yaml").write_text("plugins: [own.py]\ndata: digits\nmodel: own\n")
-    done = command("check", "s.yaml")
-    assert done.returncode == 2 and done.stderr.count("\n") == 1
-    assert "s.yaml:3: model: returned a tuple" in done.stderr

@@ -1,10 +1,13 @@
+"""Reading, checking and writing scenarios."""
+
 import json
 from pathlib import Path
 
 import jsonschema
 import pytest
+from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
-from support import command, set_up, tiny
+from support import set_up, tiny
 
 import fedray
 from fedray.config import catalog
@@ -135,12 +138,18 @@ def test_the_schema_accepts_what_fedray_accepts():
     assert not validator.is_valid(tiny(round=3))
 
 
-def test_the_command_gives_one_message_and_code_2():
-    done = command("run", written("data: digits\nronds: 3"), "--out", "out")
-    assert (done.returncode, done.stdout) == (2, "")
-    assert done.stderr == "error: s.yaml:2: ronds: unknown key. Did you mean 'rounds'?\n"
-    assert not Path("out").exists()
+def test_a_filled_scenario_is_frozen():
+    def blocks(value):
+        if isinstance(value, BaseModel):
+            yield value
+            value = list(dict(value).values())
+        for inner in value if isinstance(value, list) else ():
+            yield from blocks(inner)
 
-
-def test_list_shows_parameters():
-    assert "bound: 1.0  The largest norm" in command("list", "defenses").stdout
+    scenario = set_up("quickstart", "attackers.0.train={epochs: 9}", "backdoor=patch").scenario
+    found = list(blocks(scenario))
+    assert scenario.attackers[0].schedule[0].attack[0] in found and scenario.resources in found
+    for block in found:
+        name, value = next(iter(block))
+        with pytest.raises(ValidationError, match="frozen"):
+            setattr(block, name, value)

@@ -1,7 +1,5 @@
 """BatchNorm's statistics and other buffers: how they travel, and how a defense combines them."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -13,63 +11,11 @@ from fedray.core.layout import Layout
 from fedray.extend import Attack, Model
 from fedray.policies.defenses.buffers import robust_buffers
 
-BRIGHT = '''
-from fedray.extend import Attack
-
-class Bright(Attack):
-    """Train on inputs x 100, which moves BatchNorm's statistics far and the weights little."""
-    kind: str = "bright"
-
-    def poison(self, inputs, labels, view):
-        return inputs * 100, labels
-'''
 STATISTICS = 2 * 12
 
 
 def normed(**changes):
     return tiny(model={"hidden": [12], "norm": "batch"}) | changes
-
-
-def bright(**changes):
-    Path("bright.py").write_text(BRIGHT)
-    base = {"plugins": ["bright.py"], "rounds": 8, "model": {"norm": "batch"}, "train": {"lr": 0.2}}
-    base |= {"clients": {"count": 10}, "protocol": "sync"}
-    return tiny(**base, attackers=attackers("bright", {"count": 1})) | changes
-
-
-def test_one_attacker_breaks_the_mean_of_the_statistics_but_not_the_median():
-    assert simulate(bright(defense=["median"])).final["accuracy"] > 0.9
-    assert simulate(bright(defense=["median"]), "server.buffers=mean").final["accuracy"] < 0.5
-
-
-@pytest.mark.parametrize(
-    ("protocol", "rounds", "defense"),
-    [
-        ("sync", 12, ["krum"]),
-        ("sync", 8, ["clip"]),
-        ("sync", 8, ["bucketing", "median"]),
-        ("sync", 8, [{"kind": "multi_krum", "m": 2}]),
-        ("fedbuff", 12, ["median"]),
-        ({"kind": "basgd", "buffers": 5}, 8, ["median"]),
-        ("fedasync", 100, ["clip"]),
-    ],
-)
-def test_the_statistics_hold_for_every_chain_and_protocol(protocol, rounds, defense):
-    scenario = bright(protocol=protocol, rounds=rounds, defense=defense)
-    scenario["clients"]["latency"] = {"kind": "lognormal", "sigma": 0.3}
-    attacked, clean = simulate(scenario), simulate(scenario, "attackers=[]")
-    last = slice(-rounds // 3, None)
-    assert attacked.rounds.attacked[last].sum() > 0
-    assert attacked.rounds.accuracy[last].min() > clean.rounds.accuracy[last].min() - 0.05
-
-
-@pytest.mark.parametrize("norm", ["batch", "layer"])
-def test_a_huge_learning_rate_gets_past_no_clip_and_median(norm):
-    hasty = attackers("label_flip", {"count": 2}, {"train": {"lr": 30}})
-    scenario = {"data": "digits", "rounds": 20, "model": {"hidden": [32, 32], "norm": norm}}
-    scenario |= {"train": {"lr": 0.1, "epochs": 2}, "defense": ["clip", "median"]}
-    clean = simulate(scenario).final["accuracy"]
-    assert simulate(scenario | {"attackers": hasty}).final["accuracy"] > clean - 0.05 > 0.85
 
 
 @pytest.mark.parametrize(
@@ -78,9 +24,9 @@ def test_a_huge_learning_rate_gets_past_no_clip_and_median(norm):
 )
 def test_only_accepted_clients_count(defense, setting, combine):
     # The attackers are the majority, which a filter that judges single updates can withstand.
-    attacker_group = attackers("label_flip", {"count": 4}, {"train": {"lr": 5}}, per_round=4)
+    groups = attackers("label_flip", {"count": 4}, {"train": {"lr": 5}}, per_round=4)
     server = {"optimizer": "adam", "weights": "equal", "buffers": setting}
-    scenario = normed(rounds=1, protocol={"per_round": 7}, server=server, attackers=attacker_group)
+    scenario = normed(rounds=1, protocol={"per_round": 7}, server=server, attackers=groups)
     outcome = simulate(scenario | {"defense": defense})
     kept = np.array(outcome.uploads(1))[outcome.updates.rejected_by.isna(), -STATISTICS:]
     assert len(kept) == (3 if defense else 7)
@@ -177,20 +123,9 @@ def buffered(way):
 )
 def test_every_buffer_travels_or_is_reset(way, travels):
     plain, disturbed = simulate(buffered(way)), simulate(buffered(way), actors=3, restart_every=4)
-    assert Layout.of(plain.simulation.exchange.model).statistics == travels
+    assert Layout.of(plain.simulation.exchange.model).buffers == travels
     assert (plain.bits, plain.final) == (disturbed.bits, disturbed.final)
     assert plain.final["accuracy"] > 0.7
-
-
-def test_spectral_norm_has_one_hash_on_one_and_two_actors():
-    Path("own.py").write_text(
-        "from torch import nn\nfrom fedray.extend import Model\n"
-        "class Own(Model):\n    kind: str = 'own'\n    def build(self, task):\n"
-        "        return nn.utils.spectral_norm(nn.Linear(64, 10))\n"
-    )
-    scenario = tiny(plugins=["own.py"], model="own")
-    runs = [fedray.run(scenario, changes=[f"resources.actors={n}"]) for n in (1, 2)]
-    assert runs[0].summary["model_sha256"] == runs[1].summary["model_sha256"]
 
 
 @pytest.mark.parametrize("exchange", ["deltas", "logits"])

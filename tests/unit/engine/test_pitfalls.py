@@ -1,14 +1,12 @@
-"""Faults that users of other simulators have reported. Those that need Ray are in test_actors."""
+"""Faults that users of other simulators have reported."""
 
-import support.models  # noqa: F401
 import numpy as np
 import pytest
+import support.models  # noqa: F401
 import torch
 from support import attackers, set_up, simulate, tiny
 
 import fedray
-from fedray.actors.cluster.resources import Capacity, Machine, fit
-from fedray.config.scenario import Resources
 from fedray.policies.attacks.base import Attack
 
 
@@ -88,29 +86,9 @@ def test_dirichlet_with_tiny_alpha(count):
     assert population.sizes.min() >= 1
 
 
-def test_old_versions_and_results_are_freed():
-    protocol = {"kind": "fedasync", "concurrency": 5}
-    outcome = simulate(tiny(rounds=500, protocol=protocol, evaluate={"every": 500}))
-    scheduler = outcome.simulation.scheduler
-    assert len(scheduler.versions) <= 5 and len(scheduler.computed) <= 5
-
-
-@pytest.mark.parametrize(
-    "asked", [{"actors": 5}, {"threads_per_actor": 8}, {"actors": 3, "gpus_per_actor": 0.4}]
-)
-def test_more_resources_than_exist_are_refused(asked):
-    with pytest.raises(fedray.InputError, match=r"has 4 core\(s\) and 1 GPU"):
-        fit(Resources(**asked), Capacity([Machine(cores=4, gpus=1)]), jobs_at_once=10)
-
-
 def test_a_run_far_beyond_the_machines_memory_is_refused():
     with pytest.raises(fedray.InputError, match="GiB of memory"):
         fedray.check(tiny(model={"hidden": [999]}, protocol={"kind": "fedbuff", "buffer": 10**9}))
-
-
-def test_resources_default_to_what_is_there():
-    fit(resources := Resources(), Capacity([Machine(cores=6, gpus=2)]), jobs_at_once=10)
-    assert (resources.actors, resources.gpus_per_actor) == (6, 0.3333)
 
 
 def test_a_buffer_larger_than_the_concurrency_runs():

@@ -129,10 +129,8 @@ def test_schedules_are_matched_at_dispatch_and_the_first_match_wins():
         {"rounds": "4-8", "every": 2, "attack": "sign_flip"},
         {"rounds": "7-", "attack": ["label_flip", "gaussian"]},
     ]
-    attacker_group = [{"clients": {"ids": [0, 1, 2, 3]}, "schedule": schedule}]
-    updates = simulate(
-        tiny(rounds=14, protocol="fedbuff", attackers=attacker_group)
-    ).updates.fillna("")
+    groups = [{"clients": {"ids": [0, 1, 2, 3]}, "schedule": schedule}]
+    updates = simulate(tiny(rounds=14, protocol="fedbuff", attackers=groups)).updates.fillna("")
     for row in updates.itertuples():
         late = "label_flip+gaussian" if row.dispatched_round >= 7 else ""
         planned = "sign_flip" if row.dispatched_round in (4, 6, 8) else late
@@ -167,22 +165,3 @@ def test_label_flip_teaches_the_mirrored_class(path):
     task = outcome.simulation.setup.task
     predicted = task.predict(outcome.simulation.exchange.current_model(), task.splits["test"])
     assert np.mean(predicted.argmax(dim=1).numpy() == 9 - task.splits["test"].labels) > 0.8
-
-
-def test_detection_counts_agree_with_the_log():
-    flip = attackers({"kind": "sign_flip", "scale": 1.2})
-    outcome = simulate(tiny(rounds=10, attackers=flip, defense=[{"kind": "multi_krum", "f": 1}]))
-    bad, rejected = outcome.updates.attack.notna(), ~outcome.updates.accepted
-    assert outcome.simulation.detection.rates() == {
-        "precision": bad[rejected].mean(),
-        "recall": rejected[bad].mean(),
-        "false_positive_rate": rejected[~bad].mean(),
-    }
-
-
-def test_no_verdict_is_made_up_where_no_stage_judges():
-    defense = [{"kind": "multi_krum", "rounds": "3-"}, "median"]
-    updates = simulate(tiny(attackers=attackers("sign_flip"), defense=defense)).updates
-    assert (updates.accepted.isna() == (updates["round"] < 3)).all()
-    rates = simulate(tiny(attackers=attackers("sign_flip"))).simulation.detection.rates()
-    assert set(rates.values()) == {None}

@@ -1,6 +1,8 @@
-import support.models  # noqa: F401
+"""A run is a function of its scenario."""
+
 import pandas as pd
 import pytest
+import support.models  # noqa: F401
 from support import attackers, simulate, tiny
 
 from fedray.engine import scheduler
@@ -65,8 +67,8 @@ def test_the_byte_budget_limits_what_is_computed_ahead_and_nothing_else(monkeypa
 @pytest.mark.parametrize("protocol", ["sync", "fedbuff"])
 def test_a_clean_run_is_the_attacked_runs_twin_until_the_attack(protocol):
     eager = {"latency": {"kind": "constant", "seconds": 1}, "train": {"lr": 1}}
-    attacker_group = attackers("sign_flip", group=eager, rounds="5-")
+    groups = attackers("sign_flip", group=eager, rounds="5-")
     clean = simulate(tiny(rounds=8, protocol=protocol))
-    attacked = simulate(tiny(rounds=8, protocol=protocol, attackers=attacker_group))
+    attacked = simulate(tiny(rounds=8, protocol=protocol, attackers=groups))
     assert attacked.versions[4].tobytes() == clean.versions[4].tobytes()
     assert attacked.bits != clean.bits

@@ -1,13 +1,14 @@
+"""When attackers act, and what they see."""
+
 import numpy as np
 import pandas as pd
 import pytest
 from support import attackers, set_up, simulate, tiny
 
 import fedray
-from fedray.evaluation.lifespan import Lifespan
 from fedray.policies.attacks.base import InformedAttack
 
-GANG = {"ids": [0, 1, 2]}
+FIRST_THREE = {"ids": [0, 1, 2]}
 EVERYONE = {"kind": "sync", "per_round": 12}
 BUFFERED = {"kind": "fedbuff", "concurrency": 12, "buffer": 6}
 
@@ -17,51 +18,45 @@ def attacked(outcome):
 
 
 def test_a_window_in_virtual_time():
-    attacker_group = attackers("gaussian", GANG, time="100-200")
-    updates = simulate(tiny(rounds=25, protocol=BUFFERED, attackers=attacker_group)).updates
+    groups = attackers("gaussian", FIRST_THREE, time="100-200")
+    updates = simulate(tiny(rounds=25, protocol=BUFFERED, attackers=groups)).updates
     inside = updates.dispatched_at.between(100, 200) & (updates.client < 3)
     assert inside.any() and (inside == updates.attack.notna()).all()
 
 
 def test_a_failed_draw_falls_through_to_the_next_entry():
     schedule = [{"probability": 0.3, "attack": "free_rider"}, {"attack": "sign_flip"}]
-    attacker_group = [{"clients": {"count": 12}, "schedule": schedule}]
-    counts = simulate(tiny(rounds=40, protocol=EVERYONE, attackers=attacker_group)).updates.attack
+    groups = [{"clients": {"count": 12}, "schedule": schedule}]
+    counts = simulate(tiny(rounds=40, protocol=EVERYONE, attackers=groups)).updates.attack
     assert counts.notna().all() and (counts == "free_rider").mean() == pytest.approx(0.3, abs=0.06)
 
 
-def test_a_ramp_moves_in_a_line():
-    attacker_group = attackers("gaussian", GANG, rounds="2-", ramp={"sigma": [1, 5]})
-    outcome = simulate(
-        tiny(rounds=6, protocol=EVERYONE, attackers=attacker_group, defense=["clip"])
-    )
+def test_a_ramp_is_linear():
+    groups = attackers("gaussian", FIRST_THREE, rounds="2-", ramp={"sigma": [1, 5]})
+    outcome = simulate(tiny(rounds=6, protocol=EVERYONE, attackers=groups, defense=["clip"]))
     sigmas = attacked(outcome).groupby("round").norm.mean() / 910**0.5
     np.testing.assert_allclose(sigmas, [1, 2, 3, 4, 5], rtol=0.05)
 
 
 @pytest.mark.parametrize("protocol", ["sync", "fedbuff"])
 def test_forced_attackers_are_exactly_so_many(protocol):
-    attacker_group = attackers("sign_flip", {"count": 40}, rounds="3-9", every=2, per_round=2)
-    outcome = simulate(
-        tiny(rounds=60, clients={"count": 100}, protocol=protocol, attackers=attacker_group)
-    )
+    groups = attackers("sign_flip", {"count": 40}, rounds="3-9", every=2, per_round=2)
+    outcome = simulate(tiny(rounds=60, clients={"count": 100}, protocol=protocol, attackers=groups))
     assert attacked(outcome).dispatched_round.value_counts().to_dict() == dict.fromkeys(
         [3, 5, 7, 9], 2
     )
 
 
 def test_sybils_are_absent_until_they_join():
-    attacker_group = attackers("label_flip", GANG, {"joins": 6})
-    updates = simulate(tiny(rounds=10, attackers=attacker_group)).updates
+    groups = attackers("label_flip", FIRST_THREE, {"joins": 6})
+    updates = simulate(tiny(rounds=10, attackers=groups)).updates
     assert 6 <= updates.dispatched_round[updates.client < 3].min() <= 8
 
 
 def test_conditions_fire_once():
     conditions = {"start_when": {"above": 0.7}, "stop_when": {"below": 0.5}}
-    attacker_group = attackers({"kind": "sign_flip", "scale": 8}, GANG, **conditions)
-    outcome = simulate(
-        tiny(rounds=30, train={"lr": 0.5}, protocol=EVERYONE, attackers=attacker_group)
-    )
+    groups = attackers({"kind": "sign_flip", "scale": 8}, FIRST_THREE, **conditions)
+    outcome = simulate(tiny(rounds=30, train={"lr": 0.5}, protocol=EVERYONE, attackers=groups))
     accuracy = outcome.rounds.set_index("round").accuracy
     start = accuracy[accuracy > 0.7].index[0] + 1
     stop = accuracy[(accuracy < 0.5) & (accuracy.index >= start)].index[0]
@@ -70,19 +65,17 @@ def test_conditions_fire_once():
 
 
 def test_lying_low_after_a_rejection():
-    attacker_group = attackers("gaussian", GANG, lie_low=2)
-    outcome = simulate(
-        tiny(rounds=8, protocol=EVERYONE, attackers=attacker_group, defense=["krum"])
-    )
+    groups = attackers("gaussian", FIRST_THREE, lie_low=2)
+    outcome = simulate(tiny(rounds=8, protocol=EVERYONE, attackers=groups, defense=["krum"]))
     assert set(attacked(outcome)["round"]) == {1, 4, 7}
 
 
-def test_timing():
+def test_timing_attacks_move_the_arrivals():
     def timed(attack):
         clients = {"count": 12, "latency": {"kind": "constant", "seconds": 10, "jitter": 0.2}}
-        attacker_group = attackers(attack, GANG)
+        groups = attackers(attack, FIRST_THREE)
         return simulate(
-            tiny(rounds=30, clients=clients, protocol=BUFFERED, attackers=attacker_group)
+            tiny(rounds=30, clients=clients, protocol=BUFFERED, attackers=groups)
         ).updates
 
     # Three clients at ten times the speed of nine others send 30 of 39 updates.
@@ -108,8 +101,8 @@ SEEN = []
 @pytest.mark.parametrize("protocol", [EVERYONE, BUFFERED])
 def test_attackers_see_what_they_may_and_nothing_from_the_future(protocol, knowledge):
     SEEN.clear()
-    attacker_group = attackers("test_spy", GANG, {"knowledge": knowledge})
-    outcome = simulate(tiny(rounds=8, protocol=protocol, attackers=attacker_group))
+    groups = attackers("test_spy", FIRST_THREE, {"knowledge": knowledge})
+    outcome = simulate(tiny(rounds=8, protocol=protocol, attackers=groups))
     updates = outcome.updates.assign(
         content=[row.tobytes() for round_ in range(1, 9) for row in outcome.uploads(round_)]
     )
@@ -123,23 +116,29 @@ def test_attackers_see_what_they_may_and_nothing_from_the_future(protocol, knowl
 
 
 def test_with_too_few_to_work_from_the_update_is_honest_and_the_log_says_so():
-    lonely = simulate(tiny(protocol=EVERYONE, attackers=attackers("min_max", {"ids": [4]})))
+    # Client 5, the only other colluder, never meets the deadline.
+    clients = {"count": 12, "latency": {"kind": "trace", "seconds": [1] * 5 + [99] + [1] * 6}}
+    clean = tiny(clients=clients, protocol=EVERYONE | {"deadline": 10})
+    lonely = simulate(clean | {"attackers": attackers("min_max", {"ids": [4, 5]})})
+    assert lonely.updates.fell_back.sum() == 4
     assert (lonely.updates.fell_back == (lonely.updates.client == 4)).all()
     assert lonely.updates.attack.isna().all()
-    assert lonely.bits == simulate(tiny(protocol=EVERYONE)).bits
+    assert lonely.bits == simulate(clean).bits
 
 
-def test_a_whole_plot_survives_checkpoints_and_actors():
-    watchful = {"knowledge": "omniscient"}
-    attacker_groups = [
-        *attackers(["alie", "rush"], GANG, watchful, lie_low=1, start_when={"above": 0.1}),
-        *attackers(["iba", {"kind": "neurotoxin", "accumulate": True}], {"ids": [3]}, per_round=1),
+def test_several_attack_schedules_survive_checkpoints_and_actors():
+    omniscient, quick = {"knowledge": "omniscient"}, {"latency": {"kind": "constant", "seconds": 5}}
+    groups = [
+        *attackers(["alie", "rush"], FIRST_THREE, omniscient, lie_low=1, start_when={"above": 0.1}),
+        *attackers(
+            ["iba", {"kind": "neurotoxin", "accumulate": True}], {"ids": [3]}, quick, per_round=1
+        ),
         *attackers(
             "gaussian", {"count": 2}, {"joins": 3}, probability=0.5, ramp={"sigma": [0, 0.1]}
         ),
     ]
     protocol = {"kind": "basgd", "concurrency": 8, "buffers": 5, "timeout": 20}
-    scenario = tiny(rounds=10, protocol=protocol, attackers=attacker_groups, backdoor="learned")
+    scenario = tiny(rounds=10, protocol=protocol, attackers=groups, backdoor="learned")
     scenario |= {"data": {"kind": "digits", "trusted_fraction": 0.05}}
     scenario |= {"defense": [{"kind": "aflguard", "tolerance": 3, "refresh": 3}, "ios"]}
     plain, disturbed = simulate(scenario), simulate(scenario, actors=2, restart_every=1)
@@ -157,7 +156,7 @@ def test_basgd_averages_each_buffer_and_waits_for_all():
         np.testing.assert_allclose(change, np.median(means, axis=0), atol=1e-6)
 
 
-def test_basgd_deals_the_active_clients_anew_after_its_timeout():
+def test_basgd_reassigns_the_active_clients_after_its_timeout():
     clients = {"count": 4, "latency": {"kind": "trace", "seconds": [10, 900, 11, 900]}}
     protocol = {"kind": "basgd", "buffers": 2, "timeout": 25}
     assert simulate(tiny(clients=clients, protocol=protocol)).rounds.virtual_time.tolist()[:2] == [
@@ -168,9 +167,9 @@ def test_basgd_deals_the_active_clients_anew_after_its_timeout():
 
 def test_one_slot_each_counts_clients_and_a_flood_cannot_hang_it():
     def flooded(speedup):
-        attacker_group = attackers({"kind": "rush", "speedup": speedup}, {"ids": [0]})
+        groups = attackers({"kind": "rush", "speedup": speedup}, {"ids": [0]})
         return simulate(
-            tiny(rounds=2, protocol=BUFFERED, attackers=attacker_group, defense=["one_per_client"])
+            tiny(rounds=2, protocol=BUFFERED, attackers=groups, defense=["one_per_client"])
         )
 
     for _, rows in flooded(20).updates.groupby("round"):
@@ -178,18 +177,8 @@ def test_one_slot_each_counts_clients_and_a_flood_cannot_hang_it():
     assert flooded(1e300).rounds.updates.tolist() == [1200, 1200]
 
 
-def test_lifespan_by_hand():
-    lifespan = Lifespan(last_attacked=2)
-    found = [
-        lifespan.metrics(r, {"backdoor_accuracy": a, "accuracy": 1})
-        for r, a in enumerate([0.1, 0.9, 0.4, 0.6, 0.2], 1)
-    ]
-    assert [tuple(metrics.values())[3:] for metrics in found[2:]] == [(0, 0), (2, 1), (2, 0)]
-    assert tuple(found[-1].values())[:3] == pytest.approx((1, 0.44, 0.9))
-
-
 @pytest.mark.parametrize(
-    ("gang", "says"),
+    ("groups", "says"),
     [
         (attackers("alie", group={"knowledge": "own"}), "at least `colluding`"),
         (attackers("sign_flip", per_round=4), "at most 3"),
@@ -204,6 +193,6 @@ def test_lifespan_by_hand():
         (attackers("sign_flip", {"count": 7}, {"joins": 2}), "5 clients can't fill 6"),
     ],
 )
-def test_schedules_that_cannot_work_are_refused(attacker_group, says):
+def test_schedules_that_cannot_work_are_refused(groups, says):
     with pytest.raises(fedray.InputError, match=says):
-        set_up(tiny(attackers=attacker_group))
+        set_up(tiny(attackers=groups))

@@ -1,13 +1,12 @@
+"""The privacy accountant, and the rounds that it accounts for."""
+
 import numpy as np
 import pytest
-import torch
 from scipy import stats
-from support import attackers, set_up, simulate, tiny
+from support import attackers, in_process, set_up, simulate, tiny
 
 import fedray
-from fedray.engine.update_buffer import UpdateBuffer
 from fedray.evaluation.privacy import account
-from fedray.policies import passage
 
 CLIP = {"kind": "clip", "bound": 2}
 NOISE = {"kind": "noise", "sigma": 1, "to": "sum"}
@@ -85,7 +84,7 @@ def test_forced_attackers_come_on_top_of_the_sample():
 
 
 def test_check_and_the_summary_say_the_same():
-    run = fedray.run(private())
+    run = in_process.run(private())
     assert run.summary["privacy"] == {
         "epsilon": run.final["epsilon"],
         "delta": 1e-5,
@@ -93,23 +92,3 @@ def test_check_and_the_summary_say_the_same():
     }
     assert f"epsilon {run.final['epsilon']:.3f} at delta 1e-05" in fedray.check(private())
     assert "no epsilon: " in fedray.check(private(protocol="sync"))
-
-
-def test_large_rounds_are_averaged_where_they_lie_to_the_same_result(monkeypatch):
-    rows = torch.randn(10, 300, generator=torch.Generator().manual_seed(0))
-    chain, run = [{"kind": "multi_krum", "f": 2}], tiny(protocol="fedbuff", defense=["multi_krum"])
-    copied, damped = fedray.defend(rows, chain), simulate(run).versions[-1]
-    monkeypatch.setattr(passage, "LARGE_BYTES", 0)
-    np.testing.assert_allclose(simulate(run).versions[-1], damped, atol=1e-6)
-    monkeypatch.setattr(fedray.core.updates.Updates, "select", None)
-    torch.testing.assert_close(fedray.defend(rows, chain).aggregate, copied.aggregate)
-
-
-def test_the_tray_never_overwrites_rows_that_someone_holds():
-    update_buffer = UpdateBuffer(2, 3)
-    for value in range(3):
-        update_buffer.put(np.full(3, value))
-    held = torch.from_numpy(update_buffer.rows)[:, :1]
-    update_buffer.clear()
-    update_buffer.put(np.full(3, 9))
-    assert held.flatten().tolist() == [0, 1, 2]

@@ -1,10 +1,12 @@
+"""The exchange of logits."""
+
 import numpy as np
 import pytest
 import torch
-from support import attackers, set_up, shared, simulate, tiny
+from support import attackers, set_up, simulate, tiny
 
 import fedray
-from fedray.exchanges import Logits
+from fedray.exchanges.logits import Logits
 
 GROUPS = [
     {"clients": {"ids": [1]}, "model": {"hidden": []}},
@@ -82,29 +84,6 @@ def test_the_attacks_upload_what_the_paper_says():
     assert np.std(gma.versions[1] - np.mean(gma.uploads(1), axis=0)) == pytest.approx(2.5, rel=0.05)
 
 
-def test_per_sample_rules_by_hand():
-    # Client 3 is the outlier on the first public row, and client 0 on the second.
-    votes = torch.tensor([[0.9, 0.99], [0.8, 0.3], [0.7, 0.2], [0.01, 0.1]], dtype=torch.float64)
-    logits = torch.stack([votes, 1 - votes], dim=2).log() + 5
-    for chain, expected in (
-        (["softmax"], [0.6025, 0.3975]),
-        (["softmax", "median"], [0.75, 0.25]),
-        (["cronus"], [0.8, 0.2]),
-    ):
-        consensus = fedray.defend(logits, chain).aggregate
-        assert consensus.softmax(dim=1)[:, 0].tolist() == pytest.approx(expected)
-
-
-def test_cronus_agrees_with_an_eigendecomposition():
-    logits = torch.randn(7, 5, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    found = fedray.defend(logits, [{"kind": "cronus", "f": 2}]).aggregate.softmax(dim=1)
-    for sample, votes in enumerate(logits.softmax(dim=2).transpose(0, 1).numpy()):
-        for _ in range(2):
-            direction = np.linalg.eigh(np.cov(votes.T))[1][:, -1]
-            votes = np.delete(votes, np.abs((votes - votes.mean(0)) @ direction).argmax(), axis=0)
-        np.testing.assert_allclose(found[sample], votes.mean(axis=0))
-
-
 @pytest.mark.parametrize(
     ("scenario", "says"),
     [
@@ -121,17 +100,3 @@ def test_cronus_agrees_with_an_eigendecomposition():
 def test_what_cannot_work_is_refused(scenario, says):
     with pytest.raises(fedray.InputError, match=says):
         set_up(scenario)
-
-
-def test_three_architectures_learn_and_gain_from_each_other():
-    final = simulate("examples/three-architectures", "sweep=null", "rounds=6").final
-    assert final["accuracy"] > 0.8 and final["accuracy_gain"] > 0.03
-
-
-def test_on_adult_sma_breaks_the_mean_and_the_median_holds():
-    shared("adult")
-    paper = "papers/logit-poisoning", "sweep=null", "rounds=4"
-    sma = "attackers.0.schedule=[{attack: sma}]"
-    clean = simulate(*paper).final["balanced_accuracy"]
-    assert simulate(*paper, sma).final["balanced_accuracy"] < clean - 0.15
-    assert simulate(*paper, sma, "defense=[median]").final["balanced_accuracy"] > clean - 0.02

@@ -1,7 +1,26 @@
+"""Loading a pretrained model runs no foreign code."""
+
+from pathlib import Path
+
 import pytest
 import transformers
-from support import simulate
+from safetensors.numpy import save_file
+from support import set_up, simulate
 from support.tiny_transformers import text_scenario
+
+import fedray
+
+
+def test_a_models_own_code_is_not_run_unless_asked(zoo):
+    Path("custom").mkdir()
+    Path("custom/config.json").write_text(
+        '{"model_type": "odd", "auto_map": {"AutoConfig": "c.C"}}'
+    )
+    Path("custom/c.py").write_text("open('ran', 'w')")
+    save_file({}, "custom/model.safetensors")
+    with pytest.raises(fedray.InputError, match="trust_remote_code"):
+        set_up(text_scenario(zoo, model={"name": "custom"}))
+    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize("exchange", ["deltas", {"kind": "offsite", "distil_epochs": 1}], ids=str)

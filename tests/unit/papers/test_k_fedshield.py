@@ -1,32 +1,30 @@
 """Reports, feedback and client-held tensors, and the methods built from them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support.phantoms import cardiac_scenario
-from support import attackers, command, set_up, simulate, tiny
+from support import attackers, simulate, tiny
 
-import fedray
-from fedray.core.layout import Layout, local_tensors
+from fedray.core.layout import Layout
 from fedray.core.updates import Updates
 from fedray.papers.k_fedshield.detector import Detector, outliers
 from fedray.papers.k_fedshield.model import EncoderBlock, from_kspace, independence_loss, to_kspace
 from fedray.policies.defenses.base import DEFENSES, ServerView
-from fedray.policies.defenses.chain import Chain, ChainInputs
+from fedray.policies.defenses.chain import ChainInputs, apply_chain
 
-DPS = {"kind": "dps"}
 LEVEL = {"kind": "k_fedshield", "features": ["level"], "aggregation": "mean"}
 CALM = [np.array([0.5, 0.4, 0.3, 0.2]) + 0.01 * np.array([0, k, 0, k]) for k in range(4)]
 WILD = np.array([0.5, 0.9, 0.1, 0.9])
 
 
-def apply(chain, rows, reports):
-    updates = Updates.fresh(torch.tensor(rows))
-    updates = Updates(**{**vars(updates), "reports": tuple(reports)})
-    view = ServerView(0, 1, Layout({"w": (len(rows[0]),)}))
-    return chain.apply(updates, ChainInputs(torch.ones(len(rows), dtype=torch.bool)), view)
+def apply(chain, rows, reports, state=None):
+    updates = replace(Updates.fresh(torch.tensor(rows)), reports=tuple(reports))
+    server = ServerView(0, 1, Layout({"w": (len(rows[0]),)}))
+    inputs = ChainInputs(server, torch.ones(len(rows), dtype=torch.bool))
+    return apply_chain(chain, updates, inputs, state or {})
 
 
 def test_kspace_is_numpys_transform_and_comes_back():
@@ -53,15 +51,16 @@ def test_the_independence_loss_is_the_mean_squared_correlation():
 
 
 def test_the_flagged_are_left_out_told_and_readmitted_by_hand():
-    chain = Chain([DEFENSES.parse({"kind": "k_fedshield", "alpha": 0.1})])
+    chain = [DEFENSES.parse({"kind": "k_fedshield", "alpha": 0.1})]
     rows = [[1.0], [1.0], [1.0], [-1.0], [50.0]]
-    first = apply(chain, rows, [{"losses": curve} for curve in (*CALM, WILD)])
+    first, state = apply(chain, rows, [{"losses": curve} for curve in (*CALM, WILD)])
     assert first.rejected_by == [None] * 4 + ["k_fedshield"]
     assert first.feedback == {4: {"purify": True}}
     assert first.aggregate.item() == pytest.approx(0.1 * 2 / 4**0.5)
-    second = apply(chain, [[1.0]] * 5, [{"losses": curve} for curve in (*CALM, CALM[1])])
+    calm = [{"losses": curve} for curve in (*CALM, CALM[1])]
+    second, state = apply(chain, [[1.0]] * 5, calm, state)
     assert second.accepted.all() and second.aggregate.item() == pytest.approx(0.1 * 5 / 9**0.5)
-    broken = apply(chain, rows, [*({"losses": c} for c in CALM), {"losses": WILD * np.nan}])
+    broken, _ = apply(chain, rows, [{"losses": curve} for curve in (*CALM, WILD * np.nan)], state)
     assert broken.rejected_by[4] == "k_fedshield"
 
 
@@ -86,19 +85,6 @@ def test_a_trained_detector_tells_fresh_curves_apart():
     assert (Detector.read(Path("d")).flags(fresh, ["second", "first"]) == attacked).mean() > 0.9
 
 
-def test_the_shadow_command_makes_a_detector_that_refuses_its_own_runs():
-    train = {"report_losses": True, "lr": 0.3}
-    run = tiny(rounds=20, train=train, attackers=attackers("label_flip", rounds="10-"))
-    fedray.sweep(run | {"sweep": {"seed": [1, 2]}}, "shadow")
-    assert "from 2 runs" in command("detector", "shadow", "--out", "d.safetensors").stdout
-    with pytest.raises(fedray.InputError, match="exists already"):
-        fedray.train_detector("shadow", "d.safetensors")
-    run["defense"] = [LEVEL | {"detector": "d.safetensors"}]
-    with pytest.raises(fedray.InputError, match="learned this run's labels"):
-        set_up(run, "seed=2")
-    assert fedray.run(run).summary["detection"]["recall"] > 0.6
-
-
 @pytest.mark.parametrize("path", ["stacked", "one_by_one"])
 def test_curves_have_a_loss_for_each_step(path):
     train = {"report_losses": True, "path": path, "epochs": 3, "max_steps": 6}
@@ -109,54 +95,20 @@ def test_curves_have_a_loss_for_each_step(path):
 
 def test_forged_losses_are_the_honest_ones_and_blind_the_detector():
     def detection(attack):
-        attacker_group = attackers(attack, {"count": 2}, rounds="8-")
+        groups = attackers(attack, {"count": 2}, rounds="8-")
         run = tiny(rounds=10, protocol={"per_round": 12}, train={"lr": 0.3}, defense=[LEVEL])
-        outcome = simulate(run | {"attackers": attacker_group})
+        outcome = simulate(run | {"attackers": groups})
         return outcome.simulation.detection.rates()["recall"], outcome.updates.query("round == 8")
 
-    (true_positives, _), (fooled, forged) = (
+    (recall, _), (fooled, forged) = (
         detection("label_flip"),
         detection(["label_flip", "forged_losses"]),
     )
-    assert true_positives == 1 and fooled < 0.2
+    assert recall == 1 and fooled < 0.2
     assert (
         forged.loss_curve.tolist()
         == detection("rush")[1].set_index("client").loss_curve[forged.client].tolist()
     )
-
-
-def test_the_purifier_stays_on_its_client_and_acts_once_flagged(hearts):
-    def run(purify):
-        attacker_group = attackers("label_flip", {"ids": [2]})
-        model = DPS | {"purify": purify}
-        return simulate(
-            cardiac_scenario(hearts, model, rounds=5, attackers=attacker_group, defense=[LEVEL])
-        )
-
-    outcome, plain = run(2), run(0)
-    simulation = outcome.simulation
-    assert not any("purifier" in name for name in simulation.exchange.layout.shapes)
-    own = [state["local"] for state in simulation.scheduler.states.values()]
-    assert len(own[0]) == sum(map(torch.numel, local_tensors(simulation.exchange.model)))
-    assert len({local.tobytes() for local in own}) == 4
-    first = outcome.updates.dropna(subset="rejected_by").iloc[0]
-    differs = outcome.updates[outcome.updates.norm != plain.updates.norm].iloc[0]
-    assert differs["round"] == first["round"] + 1
-
-
-@pytest.mark.parametrize(
-    ("model", "defense"),
-    [(DPS, LEVEL | {"threshold": 0.5}), ({"norm": "dual"}, {"kind": "fedrbn", "steps": 1})],
-)
-def test_feedback_repeats_on_any_number_of_actors_and_across_checkpoints(hearts, model, defense):
-    run = cardiac_scenario(
-        hearts, model, rounds=5, defense=[defense], attackers=attackers("pgd", {"count": 1})
-    )
-    run |= {"protocol": {"kind": "fedbuff", "buffer": 4}, "surrogate": {"rounds": 1}}
-    outcome = simulate(run)
-    assert outcome.simulation.scheduler.delivered
-    again = simulate(run, actors=2, restart_every=1)
-    assert outcome.bits == again.bits and outcome.final == again.final
 
 
 def test_fedrbn_lends_the_statistics_of_the_nearest():
@@ -170,7 +122,7 @@ def test_fedrbn_lends_the_statistics_of_the_nearest():
 
     reports = [report([1, 0], [5, 5], True), report([0, 1], [7, 9], True)]
     reports += [report([0, 3], [0, 0], False), report([1, 1], [0, 0], False)]
-    feedback = apply(Chain([DEFENSES.parse("fedrbn")]), [[0.0]] * 4, reports).feedback
+    feedback = apply([DEFENSES.parse("fedrbn")], [[0.0]] * 4, reports)[0].feedback
     assert set(feedback[0]) == set(feedback[1]) == {"train_against"}
     np.testing.assert_allclose(
         [feedback[c]["borrowed_statistics"] for c in (2, 3)], [[7, 9], [6, 7]]
@@ -181,14 +133,3 @@ def test_the_vae_stand_in_drops_updates_unlike_the_servers():
     run = tiny(data={"kind": "digits", "trusted_fraction": 0.05}, defense=["vae_filter"])
     outcome = simulate(run | {"attackers": attackers({"kind": "sign_flip", "scale": 3})})
     assert outcome.simulation.detection.rates()["recall"] == 1
-
-
-def test_the_report_shows_clean_poisoned_and_purified_slices(hearts):
-    attacker_group = attackers("fgsm", {"count": 1})
-    run = fedray.run(
-        cardiac_scenario(hearts, DPS, attackers=attacker_group, defense=["k_fedshield"]), "out"
-    )
-    fedray.report("out")
-    drawn = (run.path / "report/slices.svg").read_text()
-    assert all(f">{name}<" in drawn for name in ("held out", "clean", "poisoned", "purified"))
-    assert "dice" in (run.path / "report/metrics.svg").read_text()

@@ -7,9 +7,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support.rule_vectors import both_sources, krum_ranking
 from sklearn.cluster import HDBSCAN
 from support import attackers, double, simulate, tiny
+from support.rule_vectors import both_sources, krum_ranking
 
 import fedray
 from fedray.core.updates import Updates
@@ -123,8 +123,8 @@ def test_ios_against_its_definition(seed):
 
 def test_hand_worked_rules():
     # The three nearest to 0.25 have radius 2.25 and squares 5.125; those to 12 have 2 and 8.
-    line = double([[0], [0.25], [2.5], [10], [12], [14]])
-    rows = Updates.fresh(line)
+    points = double([[0], [0.25], [2.5], [10], [12], [14]])
+    rows = Updates.fresh(points)
     assert OneMean(f=3).keep(rows, None).tolist() == [True] * 3 + [False] * 3
     assert OneCenter(f=3).keep(rows, None).tolist() == [False] * 3 + [True] * 3
 
@@ -189,11 +189,9 @@ def test_alie_takes_the_quantile_only_on_request():
 
 
 def test_default_alie_sends_one_and_a_half_deviations_in_a_small_round():
-    attacker_group = attackers("alie", group={"knowledge": "omniscient"}, per_round=2)
+    groups = attackers("alie", group={"knowledge": "omniscient"}, per_round=2)
     changes = {"protocol": {"per_round": 10}, "clients": {"count": 30}}
-    outcome = simulate(
-        tiny(rounds=1, attackers=attacker_group, server={"weights": "equal"}, **changes)
-    )
+    outcome = simulate(tiny(rounds=1, attackers=groups, server={"weights": "equal"}, **changes))
     honest = np.stack(outcome.uploads(1))[outcome.updates.attack.isna()]
     assert len(honest) == 8
     sent = (10 * (outcome.versions[1] - outcome.versions[0]) - honest.sum(axis=0)) / 2

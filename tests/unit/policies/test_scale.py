@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import double
+from support import built_in, double
 
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
 from fedray.policies.attacks.base import ATTACKS, InformedAttack, UploadView
 from fedray.policies.defenses.base import DEFENSES, ServerView
-from fedray.policies.defenses.chain import Chain, ChainInputs
+from fedray.policies.defenses.chain import ChainInputs, apply_chain
 
 SCALES = (0.01, 1, 100, 1e-7)
 ABSOLUTE_DEFENSES = {
@@ -28,10 +28,6 @@ ABSOLUTE_ATTACKS = {
 }
 
 
-def built_in(family):
-    return sorted(n for n, kind in family.kinds.items() if kind.__module__.startswith("fedray."))
-
-
 def cloud(seed, count=11):
     rng = np.random.default_rng(seed)
     rows = 0.3 + rng.standard_normal((count, 24)) * rng.uniform(0.5, 1.5, (count, 1))
@@ -41,17 +37,16 @@ def cloud(seed, count=11):
 
 def aggregates(stage, scale, count=11, rounds=3):
     """Of several rounds, so that a stage's state counts too."""
-    chain, found, state = Chain([DEFENSES.parse(stage)]), [], {}
+    chain, found, state = [DEFENSES.parse(stage)], [], {}
     reports = ({"losses": [3.0, 2.0, 1.5, 1.2, 1.1], "trained_adversarially": False},) * count
     for round_ in range(1, rounds + 1):
         fresh, (model, own) = Updates.fresh(scale * cloud(round_, count)), scale * cloud(100, 2)
         updates = replace(fresh, reports=reports)
         finite = torch.ones(count, dtype=torch.bool)
-        inputs = ChainInputs(finite, attacked=fresh.clients == 0, trusted_update=own.clone)
         server = ServerView(0, round_, Layout({"update": (6, 4)}), model)
-        result = chain.apply(updates, inputs, server, state)
+        inputs = ChainInputs(server, finite, attacked=fresh.clients == 0, trusted_update=own.clone)
+        result, state = apply_chain(chain, updates, inputs, state)
         found.append(result.aggregate / scale)
-        state = result.state
     return torch.stack(found)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, attackers, tiny
+from support import ROOT, attackers, in_process, tiny
 
 import fedray
 from fedray.runs.writer import RunWriter
@@ -45,16 +45,16 @@ def test_format_1_keeps_its_figures_and_gains_its_counts(released):
 
 def test_an_unfinished_run_of_format_1_resumes_from_round_1(released, capsys):
     assert 0 < fedray.load(released / "unfinished").summary["rounds"] < 8
-    resumed = fedray.resume(released / "unfinished")
+    resumed = in_process.resume(released / "unfinished")
     assert "Its rounds are computed again" in capsys.readouterr().err
     assert resumed.status == "finished" and resumed.rounds["round"].tolist() == [*range(1, 9)]
-    again = fedray.run(released / "unfinished/scenario.yaml")
+    again = in_process.run(released / "unfinished/scenario.yaml")
     assert resumed.summary["model_sha256"] == again.summary["model_sha256"]
 
 
 def test_a_study_of_format_1_computes_the_cells_that_it_lacks(released, capsys):
     shutil.rmtree(fedray.load(released / "study").runs[-1].path)
-    assert fedray.resume(released / "study").complete
+    assert in_process.resume(released / "study").complete
     assert "an earlier release ran the finished cells" in capsys.readouterr().err
 
 
@@ -101,19 +101,19 @@ SEARCH = {"trials": 2, "fresh_seeds": [0], "space": {"attackers.0.schedule.0.att
 def test_a_moved_project_resumes_and_reruns(start, more, monkeypatch, tmp_path):
     write_project(Path("here"), **more)
     monkeypatch.chdir("here")
-    straight = getattr(fedray, start)("s.yaml", "runs/straight")
+    straight = getattr(in_process, start)("s.yaml", "runs/straight")
     hashes = [run.summary["model_sha256"] for run in getattr(straight, "runs", [straight])]
     stop_once(monkeypatch, 3)
     with pytest.raises(KeyboardInterrupt):
-        getattr(fedray, start)("s.yaml", "runs/out")
+        getattr(in_process, start)("s.yaml", "runs/out")
     monkeypatch.chdir(tmp_path)
     Path("far/away").mkdir(parents=True)
     Path("here").rename("far/away/there")
 
-    resumed = fedray.resume("far/away/there/runs/out")
+    resumed = in_process.resume("far/away/there/runs/out")
     runs = getattr(resumed, "runs", [resumed])
     assert [run.summary["model_sha256"] for run in runs] == hashes
-    assert fedray.run(runs[-1].path / "scenario.yaml").summary["model_sha256"] == hashes[-1]
+    assert in_process.run(runs[-1].path / "scenario.yaml").summary["model_sha256"] == hashes[-1]
     for path in Path("far/away/there/runs").rglob("*"):
         assert path.is_dir() or str(tmp_path).encode() not in path.read_bytes(), path
 
@@ -123,7 +123,7 @@ def test_data_outside_the_project_keeps_its_absolute_path(tmp_path):
     shutil.move("project/data/t.csv", tmp_path / "t.csv")
     scenario = Path("project/s.yaml")
     scenario.write_text(scenario.read_text().replace("data/t.csv", str(tmp_path / "t.csv")))
-    stored = fedray.run(scenario, "project/out").scenario
+    stored = in_process.run(scenario, "project/out").scenario
     assert (stored["data"]["path"], stored["plugins"]) == (str(tmp_path / "t.csv"), ["../half.py"])
     assert "ready to run" in fedray.check(stored)
 
@@ -138,7 +138,7 @@ def test_resume_notices_rows_that_are_cut_elsewhere(monkeypatch):
     clients = {"partition": {"kind": "by", "column": "site"}}
     stop_once(monkeypatch, 1)
     with pytest.raises(KeyboardInterrupt):
-        fedray.run({"data": data, "clients": clients}, "out")
+        in_process.run({"data": data, "clients": clients}, "out")
     write(150)
     with pytest.raises(fedray.InputError, match="the data has changed"):
-        fedray.resume("out")
+        in_process.resume("out")

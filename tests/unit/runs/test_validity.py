@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 import torch
-from support import attackers, set_up, simulate, tiny
+from support import attackers, in_process, set_up, simulate, tiny
 
 import fedray
 from fedray.extend import Attack
@@ -76,7 +76,7 @@ def test_a_deadline_that_too_few_can_meet_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("gang", "says"),
+    ("groups", "says"),
     [
         (attackers("min_max", {"count": 1}), "min_max can never act"),
         (attackers("alie", {"count": 4}, per_round=1), "at most 1 update"),
@@ -88,9 +88,9 @@ def test_a_deadline_that_too_few_can_meet_is_refused():
         ),
     ],
 )
-def test_an_attack_that_can_never_act_is_refused(attacker_group, says):
+def test_an_attack_that_can_never_act_is_refused(groups, says):
     with pytest.raises(fedray.InputError, match=says):
-        set_up(tiny(attackers=attacker_group))
+        set_up(tiny(attackers=groups))
 
 
 def cells(study, metric):
@@ -112,7 +112,7 @@ def test_tables_say_what_never_happened():
             "defense": ["oracle", "krum"],
         },
     }
-    study = fedray.sweep(tiny(sweep={"seed": [0, 1], "variants.case": variants}))
+    study = in_process.sweep(tiny(sweep={"seed": [0, 1], "variants.case": variants}))
     shown = cells(study, "accuracy")
     assert "±" in shown.pop("nobody") and "±" in shown.pop("acts")
     assert shown == {
@@ -132,7 +132,7 @@ def test_tables_say_what_never_happened():
 
 def test_a_mean_never_leaves_out_seeds():
     blast = attackers({"kind": "gaussian", "sigma": 1e25}, {"count": 1}, rounds=3)
-    study = fedray.sweep(tiny(attackers=blast, sweep={"seed": range(6), "train.lr": [0.05]}))
+    study = in_process.sweep(tiny(attackers=blast, sweep={"seed": range(6), "train.lr": [0.05]}))
     hit = int((study.results.attacked_updates > 0).sum())
     assert 0 < hit < 6 and study.results.loss.isna().sum() == hit
     assert study.summary["mean"].isna().all()

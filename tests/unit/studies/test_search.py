@@ -1,14 +1,17 @@
-import json
+"""Search spaces, scores and the race."""
+
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from support import attackers, simulate, tiny
+from support import in_process
+from support.studies import SCALE, searched
 
 import fedray
 from fedray.config.reading import read_document
-from fedray.runs.writer import RunWriter
+from fedray.engine.simulation import Simulation
 from fedray.studies.report.search_parts import pareto_front
 from fedray.studies.search import runner
 from fedray.studies.search.candidates import Candidate, race
@@ -16,97 +19,15 @@ from fedray.studies.search.scoring import run_value
 from fedray.studies.search.spaces import DefenseSpace
 from fedray.studies.search.tuner import Tuner
 
-SCALE = "attackers.0.schedule.0.attack.scale"
-
-
-def tuner(search, group=None, **changes):
-    attacker_group = attackers("sign_flip", group=group, rounds="4-")
-    scenario = tiny(rounds=9, train={"lr": 0.5}, attackers=attacker_group, defense=["clip"])
-    return scenario | {"search": {"fresh_seeds": [0, 1]} | search} | changes
-
 
 def problem_of(scenario):
-    [problem] = runner.pose(*read_document(scenario))
+    [problem] = runner.plan_search(*read_document(scenario))
     return problem
-
-
-def test_the_built_in_search_sees_only_validation_rows_and_reports_fresh_seeds():
-    search = fedray.search(tuner({"trials": 24}, protocol={"kind": "fedbuff", "buffer": 6}), "out")
-    trials = search.trials
-    assert trials.default.sum() == 3 and (~trials.default).sum() == 24
-    assert "pruned" in set(trials.state) and "refused" not in set(trials.state)
-    for folder in Path("out/trials").iterdir():
-        run = fedray.load(folder)
-        assert run.scenario["seed"] in (100, 101, 102, 103)
-        assert run.scenario["evaluate"]["split"] == "validation"
-        assert run.summary["shared_rounds"] == 3
-        assert run.scenario["attackers"][0]["knowledge"] == "own"
-    for pruned in trials[trials.state == "pruned"].runs:
-        assert fedray.load(Path("out", pruned)).summary["rounds"] == 6
-
-    winner = trials.loc[trials.race_value.idxmin()]
-    assert search.winners[0]["searched"] == winner.settings
-    assert trials.groupby("default").race_value.count().tolist() == [4, 3]
-    last_quarters = [
-        simulate("out/best.yaml", f"seed={seed}", "evaluate.split=validation")
-        .rounds.query("round >= 7 and attacked.cumsum() > 0")
-        .accuracy.mean()
-        for seed in range(100, 104)
-    ]
-    assert winner.validation_value == pytest.approx(last_quarters[0])
-    assert winner.race_value == pytest.approx(sum(last_quarters) / 4)
-    results = search.results.set_index(["attack", "seed"])
-    assert results.accuracy["searched", 1] == simulate("out/best.yaml", "seed=1").final["accuracy"]
-    assert results.accuracy["searched"].mean() < results.accuracy["none"].mean() - 0.2
-    assert "What the search found" in fedray.report("out").read_text()
-
-
-@pytest.mark.parametrize("stop", [3, 12], ids=["in the trials", "in the race"])
-def test_a_stopped_search_resumes_from_anywhere_to_the_same_trials(monkeypatch, stop):
-    Path("home").mkdir()
-    Path("home/t.csv").write_text("x,y\n" + "".join(f"{i},{i // 100}\n" for i in range(200)))
-    space = {SCALE: {"low": 0.1, "high": 10, "log": True}}
-    scenario = tuner(
-        {"trials": 4, "batch": 2, "space": space}, data={"path": "t.csv", "label": "y"}
-    )
-    Path("home/s.yaml").write_text(json.dumps(scenario))
-    whole, close, ended = fedray.search("home/s.yaml", "whole"), RunWriter.close, []
-
-    def close_or_stop(writer, status, reason):
-        ended.append(status)
-        if len(ended) == stop:
-            raise KeyboardInterrupt
-        close(writer, status, reason)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunWriter, "close", close_or_stop)
-        fedray.search("home/s.yaml", "stopped")
-    with pytest.raises(fedray.InputError, match="no result yet"):
-        fedray.load("stopped")
-    Path("home/s.yaml").unlink()
-    fedray.resume("stopped")
-    for name in ("trials.csv", "results.csv", "best.yaml"):
-        assert Path("stopped", name).read_text() == (whole.path / name).read_text()
-
-
-def test_defense_mode_keeps_its_limit_and_draws_the_front():
-    attacker_group = attackers({"kind": "gaussian", "sigma": 5}, {"count": 2}, rounds="4-")
-    space = {"defense.clip.bound": [0.001, 2, 1000]}
-    scenario = tuner({"mode": "defense", "trials": 8, "space": space}, attackers=attacker_group)
-    search = fedray.search(scenario, "out")
-    states = dict(zip(search.trials.settings, search.trials.state, strict=True))
-    assert states["defense.clip.bound=0.001"] == "pruned"
-    assert search.winners[0]["searched"] == "defense.clip.bound=2"
-    raced = search.trials.dropna(subset="race_value").set_index("settings")
-    assert raced.index.is_unique and raced.race_clean_loss["defense.clip.bound=2"] <= 0.02
-    accuracy = search.results.groupby(["attack", "defense"]).accuracy.mean()
-    assert accuracy["attacked", "searched"] > accuracy["attacked", "none"] + 0.2
-    assert "The trade-off front" in fedray.report("out").read_text()
 
 
 def test_no_winner_is_written_where_no_trial_keeps_the_constraints():
     search = {"trials": 1, "space": {SCALE: [1]}, "constraints": {"loss": {"below": 0}}}
-    found = fedray.search(tuner(search), "out")
+    found = in_process.search(searched(search), "out")
     assert set(found.results.attack) == {"none"} and not Path("out/best.yaml").exists()
     assert found.verdict(found.winners[0]) == "no trial kept the constraints"
 
@@ -145,7 +66,7 @@ def stored_run(values, attacked, metric="accuracy", status="finished"):
 def test_a_trial_that_was_lucky_on_one_seed_loses_the_race(finalists, scale, seeds):
     runs = TableOfRuns({1: [0.39, 0.7, 0.6, 0.7], 2: [0.5] * 4, 3: [0.65]})
     search = {"trials": 12, "prune": False, "finalists": finalists, "space": {SCALE: [1, 2, 3]}}
-    tuner = Tuner(problem_of(tuner(search)), runs)
+    tuner = Tuner(problem_of(searched(search)), runs)
     winner = tuner.winner([one for batch in tuner.batches() for one in batch])
     assert winner.changes == {SCALE: scale} and runs.seeds == set(range(100, 100 + seeds))
 
@@ -163,7 +84,7 @@ def test_the_next_best_race_if_no_finalist_keeps_the_constraints():
 
 
 def test_race_seeds_are_never_fresh_seeds():
-    settings = problem_of(tuner({"seeds": [0, 4], "fresh_seeds": [1, 3]})).settings
+    settings = problem_of(searched({"seeds": [0, 4], "fresh_seeds": [1, 3]})).settings
     assert settings.tuning_seeds == [0, 4, 2, 5, 6]
 
 
@@ -181,14 +102,14 @@ def test_a_run_counts_with_its_last_evaluations():
 
 def test_a_trial_whose_attack_never_acted_does_not_win():
     search = {"trials": 1, "space": {"attackers.0.schedule.0.start_when": [{"above": 0.999}]}}
-    found = fedray.search(tuner(search), "out")
+    found = in_process.search(searched(search), "out")
     assert found.trials.state.tolist() == ["never_attacked"]
     assert set(found.results.attack) == {"none"}
     assert found.verdict(found.winners[0]) == "the attack never acted in any trial"
 
 
 def test_every_search_tries_both_signs_and_both_bounds():
-    problem = problem_of(tuner({}, {"knowledge": "colluding"}))
+    problem = problem_of(searched({}, {"knowledge": "colluding"}))
     tried = set()
     for changes in problem.attack_space.defaults():
         [attack] = problem.candidate(changes, 100).scenario.attackers[0].schedule[0].attack
@@ -207,7 +128,7 @@ def test_the_front_by_hand():
 @pytest.mark.parametrize("knowledge", ["own", "colluding"])
 @pytest.mark.parametrize("extra", [{}, {"backdoor": {"kind": "patch"}}, {"exchange": "logits"}])
 def test_every_built_in_attack_is_within_the_threat_model(knowledge, extra):
-    problem = problem_of(tuner({}, {"knowledge": knowledge}, protocol="fedbuff", **extra))
+    problem = problem_of(searched({}, {"knowledge": knowledge}, protocol="fedbuff", **extra))
     space, study = problem.attack_space, Tuner(problem, None).study
     assert ("ipm" in space.kinds) == (knowledge == "colluding" and "backdoor" not in extra)
     for _ in range(25):
@@ -219,7 +140,7 @@ def test_every_built_in_attack_is_within_the_threat_model(knowledge, extra):
 
 @pytest.mark.parametrize("per_round", [2, 5, 12])
 def test_every_built_in_chain_can_run(per_round):
-    problem = problem_of(tuner({"mode": "defense"}, protocol={"per_round": per_round}))
+    problem = problem_of(searched({"mode": "defense"}, protocol={"per_round": per_round}))
     space, study = DefenseSpace(per_round, 1.0), Tuner(problem, None).study
     chains = [problem.candidate(space(study.ask()), 100).scenario.defense for _ in range(25)]
     assert len({tuple(stage.kind for stage in chain) for chain in chains}) >= 3
@@ -234,8 +155,8 @@ def test_every_built_in_chain_can_run(per_round):
         ({"space": {"attackers.0.schedule.0.attack": ["ipm"]}}, "knowledge is `own`"),
         ({"space": {"attackers.0.schedule.0.per_round": [1]}}, "at most 0"),
         ({"space": {"attackers.0.schedule.0.attack": ["fgsm"]}}, "no surrogate"),
-        ({"space": {"defense.clip.bound": [5]}}, "`defense` stays"),
-        ({"mode": "defense", "space": {SCALE: [5]}}, "`attackers` stays"),
+        ({"space": {"defense.clip.bound": [5]}}, "`defense` can't be changed"),
+        ({"mode": "defense", "space": {SCALE: [5]}}, "`attackers` can't be changed"),
         ({"space": {"evaluate.split": ["test"]}}, "can't be searched"),
         ({"space": {"train.lrr": {"low": 0, "high": 1}}}, "Did you mean 'lr'"),
         ({"space": {SCALE: {"low": 2, "high": 1}}}, "above `low`"),
@@ -246,5 +167,19 @@ def test_every_built_in_chain_can_run(per_round):
 )
 def test_a_search_beyond_its_limits_is_refused_before_it_starts(search, says):
     with pytest.raises(fedray.InputError, match=f"^search.*{says}"):
-        fedray.search(tuner(search), "out")
+        in_process.search(searched(search), "out")
     assert not Path("out").exists()
+
+
+def test_the_trials_of_all_batches_share_one_prefix(monkeypatch):
+    played, play_round = Counter(), Simulation.play_round
+
+    def counting(simulation):
+        played[simulation.scenario.seed, simulation.round + 1] += 1
+        return play_round(simulation)
+
+    monkeypatch.setattr(Simulation, "play_round", counting)
+    search = {"trials": 3, "batch": 1, "finalists": 0, "prune": False, "fresh_seeds": [0]}
+    in_process.search(searched(search | {"space": {SCALE: {"low": 1, "high": 9}}}), "out")
+    # The attack begins in round 4, and the trials run with the seed 100.
+    assert [played[100, round_] for round_ in range(1, 10)] == [1] * 3 + [3] * 6

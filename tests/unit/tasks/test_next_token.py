@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from support import attackers, set_up, shared, simulate
+from support import attackers, in_process, set_up, simulate
 from support.tiny_transformers import WORDS
 
 import fedray
@@ -240,20 +240,11 @@ def test_a_model_that_reads_ahead_is_refused(zoo):
 
 def test_a_study_computes_its_warm_start_once_and_a_lone_run_agrees():
     run = scenario(warm_start={"kind": "federated", "rounds": 2})
-    study = fedray.sweep(run | {"sweep": {"seed": [0, 1], "defense": [[], ["clip"]]}}, "study")
+    study = in_process.sweep(run | {"sweep": {"seed": [0, 1], "defense": [[], ["clip"]]}}, "study")
     [warm] = Path("study/pretrained").iterdir()
     assert fedray.load(warm).summary["updates"] == 20
-    lone = fedray.run(run).summary["model_sha256"]
+    lone = in_process.run(run).summary["model_sha256"]
     assert lone == study.results.model_sha256[0]
-    assert lone == fedray.run(scenario(init=warm)).summary["model_sha256"]
+    assert lone == in_process.run(scenario(init=warm)).summary["model_sha256"]
     with pytest.raises(fedray.InputError, match="another vocabulary"):
         fedray.check(scenario(init=warm), changes=["model.keep_words=[a, b, c, d, e, f]"])
-
-
-def test_real_reddit_comments_load():
-    path = shared("reddit-tiny/comments.jsonl.gz")
-    authors = {
-        json.loads(line)["author"] for line in gzip.decompress(path.read_bytes()).splitlines()
-    }
-    task = set_up(scenario(path)).task
-    assert sum(task.description["authors"].values()) == len(authors) == 262

@@ -5,13 +5,28 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import attackers, set_up, simulate, tiny
+from support import attackers, built_in, set_up, simulate, tiny
 
 import fedray
 from fedray.policies.attacks.base import ATTACKS
-from fedray.studies.prefixes import history
+from fedray.runs.key import run_key
 from fedray.tasks.partitions import PARTITIONS
 from fedray.tasks.task import Examples, Task
+
+
+def classes_per_client(partition):
+    setup = set_up(tiny(clients={"count": 20, "partition": partition}))
+    assert sorted(setup.population.rows) == list(range(1438))
+    labels = setup.task.splits["train"].labels
+    return np.mean([len(set(labels[setup.population.rows_of(client)])) for client in range(20)])
+
+
+def test_partitions_skew_labels_as_they_should():
+    assert classes_per_client("iid") > 9.5
+    assert classes_per_client({"kind": "dirichlet", "alpha": 100}) > 9.5
+    assert classes_per_client({"kind": "dirichlet", "alpha": 0.05}) < 4
+    assert classes_per_client("shards") < 3
+
 
 NO_SHARE = {"holds_share": False}
 
@@ -88,7 +103,7 @@ def test_attackers_without_a_share_sample_from_all_rows():
     np.testing.assert_array_equal(sharing.population.attacker_group, population.attacker_group)
 
 
-@pytest.mark.parametrize("kind", sorted(ATTACKS.kinds))
+@pytest.mark.parametrize("kind", built_in(ATTACKS))
 def test_every_attack_acts_without_a_share(kind):
     attack = {"kind": kind} | {"cw": {"steps": 1}, "pgd": {"steps": 1}}.get(kind, {})
     scenario = tiny(rounds=1, protocol={"per_round": 12}, backdoor="patch")
@@ -98,10 +113,10 @@ def test_every_attack_acts_without_a_share(kind):
     assert outcome.updates.attack.tolist().count(kind) == 3
 
 
-def test_a_study_shares_no_rounds_between_different_deals_of_the_rows():
+def test_a_study_shares_no_rounds_between_different_partitions():
     late = [attackers("sign_flip", group=group, rounds="3-4") for group in ({}, NO_SHARE)]
-    sharing, shareless = (set_up(tiny(attackers=groups)).scenario for groups in late)
-    assert history(sharing, 2) == history(set_up(tiny()).scenario, 2) != history(shareless, 2)
+    sharing, shareless = (set_up(tiny(attackers=groups)) for groups in late)
+    assert run_key(sharing, 2) == run_key(set_up(tiny()), 2) != run_key(shareless, 2)
 
 
 def by_site(sites, values, **clients):

@@ -1,4 +1,4 @@
-"""The scans' readers, Dice, and poisoning of images."""
+"""The scans' readers, and Dice."""
 
 import shutil
 from pathlib import Path
@@ -7,28 +7,13 @@ import nibabel
 import numpy as np
 import pytest
 import torch
+from support import set_up, simulate
 from support.phantoms import cardiac_scenario, save, write_acdc
-from support import attackers, set_up, shared, simulate, tiny
 
 import fedray
-from fedray.core.layout import Layout
-from fedray.policies.attacks.perturbations import carlini_wagner, gradient_ascent
 from fedray.tasks.segmentation.layouts import acdc_patients, mnms_patients
 from fedray.tasks.segmentation.task import SegmentationTask, Volume
 from fedray.tasks.task import Examples
-
-
-def test_real_acdc_patients_are_split_whole_and_go_to_their_groups():
-    data = {"kind": "acdc", "path": shared("acdc"), "size": 32, "validation_fraction": 0.1}
-    setup = set_up({"data": data, "clients": {"partition": {"kind": "by", "column": "group"}}})
-    task, names = setup.task, setup.task.description["patient_names"]
-    assert [len(names[split]) for split in ("train", "validation", "test")] == [42, 6, 12]
-    assert len({name for own in names.values() for name in own}) == 60
-    assert sum(map(len, task.splits.values())) == 1148 and len(setup.population) == 5
-    images, masks = task.splits["train"].inputs[:, 0], task.splits["train"].labels
-    assert images.min() == 0 and images.max() == 1
-    assert images[masks == 3].mean() > 1.5 * images[masks == 2].mean()
-    assert 1.75e6 < Layout.of(setup.scenario.exchange.initial_model(setup)).size < 1.85e6
 
 
 def test_the_same_heart_reads_alike_from_both_layouts(hearts):
@@ -134,48 +119,3 @@ def test_dice_is_over_each_volume_and_then_averaged():
 def test_what_cannot_work_on_scans_is_refused(hearts, change, says):
     with pytest.raises(fedray.InputError, match=says):
         set_up(cardiac_scenario(hearts), change)
-
-
-def test_steps_and_margins_by_hand():
-    images, slopes = torch.tensor([[0.5, 0.98, 0.5]]), torch.tensor([2.0, 3.0, -1.0])
-    stepped = gradient_ascent(lambda x: x @ slopes, images, images, epsilon=0.1, step=0.04, steps=4)
-    torch.testing.assert_close(stepped, torch.tensor([[0.6, 1.0, 0.4]]))
-    # (x - 0.5)^2 + 0.2 x max(x - 0.1, 0) is least at 0.4.
-    found = carlini_wagner(
-        lambda x: torch.cat([x, 0 * x + 0.1], 1), images[:, :1], torch.tensor([0]), 0.2, 300, 0.01
-    )
-    assert found.item() == pytest.approx(0.4, abs=0.002)
-
-
-@pytest.mark.parametrize("kind", ["fgsm", "pgd", "cw"])
-def test_poisoned_images_stay_in_bounds_and_fool_the_surrogate(hearts, kind):
-    attack = {"kind": kind, "labels": "predicted"} | ({"epsilon": 0.15} if kind != "cw" else {})
-    attacker_group = attackers(attack, {"ids": [1]})
-    simulation = simulate(
-        cardiac_scenario(hearts, attackers=attacker_group, surrogate={"rounds": 4})
-    ).simulation
-    train, rows = simulation.setup.task.splits["train"], simulation.setup.population.rows_of(1)
-    poisoned = simulation.scheduler.states[1]["attacks"][kind]
-    change = np.abs(poisoned["inputs"] - train.inputs[rows]).max()
-    assert poisoned["inputs"].min() >= 0 and poisoned["inputs"].max() <= 1
-    assert change > 0 if kind == "cw" else change == pytest.approx(0.15, abs=1e-6)
-
-    clean = attackers({"kind": "fgsm", "epsilon": 0, "labels": "predicted"}, {"ids": [1]})
-    scheduler = simulate(
-        cardiac_scenario(hearts, attackers=clean, surrogate={"rounds": 4})
-    ).simulation.scheduler
-    before = scheduler.states[1]["attacks"]["fgsm"]["labels"] != train.labels[rows]
-    assert (poisoned["labels"] != train.labels[rows]).mean() > before.mean() + 0.02
-
-
-def test_poison_with_no_strength_and_true_labels_is_the_clean_run():
-    run = tiny(train={"path": "one_by_one"})
-    poisoned = simulate(run | {"attackers": attackers({"kind": "fgsm", "epsilon": 0})})
-    assert poisoned.updates.attack.notna().any() and poisoned.bits == simulate(run).bits
-
-
-def test_a_poisoned_cell_forks_from_its_clean_twin():
-    attacker_group = attackers({"kind": "fgsm", "labels": "predicted"}, {"count": 6}, rounds="3-")
-    study = fedray.sweep(tiny(sweep={"attackers": {"none": [], "fgsm": attacker_group}}))
-    assert study.cells[1]["twin"] == 0 and study.runs[1].summary["shared_rounds"] == 2
-    assert study.runs[1].final == simulate(tiny(attackers=attacker_group)).final

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
-from support import attackers, set_up, shared, simulate
+from support import attackers, set_up, simulate
 
 import fedray
 from fedray.tasks.plain_pickle import read_plain_pickle
@@ -131,12 +131,6 @@ def test_cifar100_in_both_layouts(labels, expected):
         task = task_of("cifar100", path=folder, labels=labels)
         assert (task.classes, task.splits["test"].labels.tolist()) == (names[labels], expected)
         assert task.splits["test"].inputs.tobytes() == pixels.tobytes()
-
-
-def test_the_real_cifar10_has_the_known_colours():
-    task = task_of("cifar10", path=shared("cifar-10-batches-bin"))
-    means = task.splits["train"].inputs.mean(axis=(0, 2, 3)) / 255
-    assert means == pytest.approx([0.4914, 0.4822, 0.4465], abs=0.005)
 
 
 def medmnist(images=BYTES, labels=LABELS[:, None], names="{split}_{content}", **more):

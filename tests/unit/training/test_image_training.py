@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.phantoms import cardiac_scenario
 from sklearn.datasets import load_digits
 from support import attackers, set_up, simulate, tiny
+from support.phantoms import cardiac_scenario
 
 import fedray
-from fedray.core.jobs import Order
-from fedray.exchanges.local_training import local_job
+from fedray.core.jobs import Job
+from fedray.exchanges.local_training import training_job
 from fedray.training.augmentation import augment
 from fedray.training.settings import Train
 
@@ -65,7 +65,7 @@ def test_given_constants_are_used_on_both_paths_and_stored():
     scenario = coloured({"mean": [0.5], "std": [0.5, 0.25, 1]})
     stacked, alone = (simulate(scenario, f"train.path={p}") for p in ("stacked", "one_by_one"))
     np.testing.assert_allclose(stacked.versions[-1], alone.versions[-1], atol=1e-5)
-    server, white = alone.simulation.server, torch.ones(1, 3, 8, 8)
+    server, white = alone.simulation.exchange, torch.ones(1, 3, 8, 8)
     scaled = white * torch.tensor([1, 2, 0.5]).view(3, 1, 1)
     model = server.current_model()
     torch.testing.assert_close(model(white), torch.nn.Sequential(*model)(scaled))
@@ -118,7 +118,8 @@ def test_augmented_runs_agree_across_actors_restarts_and_paths():
 def test_the_trigger_is_stamped_after_augmentation():
     planted = attackers({"kind": "backdoor", "share": 1}, {"ids": [0]})
     setup = set_up(tiny(train=BOTH, backdoor={"kind": "patch", "size": 2}, attackers=planted))
-    job = local_job(setup, Order(0, 0, 0, 0, None), np.zeros(1), None, "cpu")
+    attacked = Job(arrives_at=0, serial=1, client=0, number=0, dispatched_round=1, entry=0)
+    job = training_job(setup, attacked, np.zeros(1), None, "cpu")
     images = job.poison(torch.full((50, 64), 0.5), torch.zeros(50))[0].view(50, 8, 8)
     assert (images[:, :2, :2] == 1).all() and (images == 1).sum() == 50 * 4 and (images == 0).any()
 
@@ -158,5 +159,5 @@ def test_a_job_decays_by_its_round_of_dispatch_and_groups_inherit_it():
     scenario |= {"train": {"decay": {"kind": "step", "at": [2], "factor": 0}}}
     group = "clients.groups=[{clients: {count: 6}, train: {epochs: 2}}]"
     log = simulate(scenario, group).simulation.workers.log
-    moved = {(order.version < 2, bool(result.upload.any())) for order, result in log}
+    moved = {(upload.job.version < 2, bool(upload.values.any())) for upload in log}
     assert moved == {(True, True), (False, False)}

@@ -1,16 +1,16 @@
-import os
-import subprocess
-import sys
+"""The sequential and the batched trainer."""
+
 from copy import deepcopy
 
-import support.models  # noqa: F401
 import numpy as np
 import pytest
+import support.models  # noqa: F401
 import torch
-from support import ROOT, set_up, simulate, tiny
+from support import set_up, simulate, tiny
 
 import fedray
 from fedray.core.layout import flatten
+from fedray.core.settings import updated
 from fedray.core.streams import stream
 from fedray.training.batched import BatchedTrainer
 from fedray.training.job import TrainingContext, TrainingJob
@@ -28,7 +28,7 @@ SETTINGS = [
 ]
 
 
-def bench(model, settings):
+def prepared(model, settings):
     setup = set_up(tiny(model=model))
     task = setup.task
     network = setup.scenario.model.create(task, stream(0, "model"))
@@ -44,6 +44,12 @@ def jobs(network, places=None):
         )
         for i in places or range(len(SIZES))
     ]
+
+
+def trained(trainer, jobs, context):
+    """The jobs' weights after training, and their losses."""
+    trainer.train(jobs, context)
+    return np.stack([job.trained for job in jobs]), np.array([job.loss for job in jobs])
 
 
 def with_torch_optim(network, task, job, context):
@@ -69,13 +75,15 @@ def with_torch_optim(network, task, job, context):
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize("model", [{"hidden": [13, 9]}, {"hidden": []}, "test_tied"])
 def test_both_paths_agree_with_torch_optim(model, settings):
-    task, network, context = bench(model, settings)
+    task, network, context = prepared(model, settings)
     expected = [with_torch_optim(network, task, job, context) for job in jobs(network)]
-    single = SequentialTrainer(deepcopy(network), task, "cpu").train(jobs(network), context)
-    stacked = BatchedTrainer(deepcopy(network), task, "cpu").train(jobs(network), context)
-    np.testing.assert_allclose(single.weights, expected, atol=2e-5)
-    np.testing.assert_allclose(stacked.weights, expected, atol=2e-5)
-    np.testing.assert_allclose(stacked.losses, single.losses, rtol=1e-4)
+    (single, single_losses), (stacked, stacked_losses) = (
+        trained(path(deepcopy(network), task, "cpu"), jobs(network), context)
+        for path in (SequentialTrainer, BatchedTrainer)
+    )
+    np.testing.assert_allclose(single, expected, atol=2e-5)
+    np.testing.assert_allclose(stacked, expected, atol=2e-5)
+    np.testing.assert_allclose(stacked_losses, single_losses, rtol=1e-4)
 
 
 @pytest.mark.parametrize("protocol", ["sync", "fedbuff", "fedasync"])
@@ -97,31 +105,22 @@ def test_whole_runs_agree_on_both_paths(protocol):
         "test_cnn",
     ],
 )
-def test_bits_depend_on_neither_mates_nor_slot(model, settings):
-    task, network, context = bench(model, settings)
+def test_a_jobs_bits_do_not_depend_on_its_stack(model, settings):
+    task, network, context = prepared(model, settings)
     batched = BatchedTrainer(deepcopy(network), task, "cpu")
-    together = batched.train(jobs(network), context)
+    together = trained(batched, jobs(network), context)
     for places in ([3], [0], [10, 9, 8], [7, 2, 4, 1, 5, 6, 3]):
-        apart = batched.train(jobs(network, places), context)
-        assert apart.weights.tobytes() == together.weights[places].tobytes()
-        assert apart.losses == [together.losses[place] for place in places]
-
-
-def test_bits_depend_on_neither_mates_nor_slot_with_avx2():
-    forced = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
-    test = f"{__file__}::test_bits_depend_on_neither_mates_nor_slot"
-    environment = os.environ | forced | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", test], env=environment, cwd=ROOT, capture_output=True
-    )
-    assert done.returncode == 0, done.stdout.decode()
+        weights, losses = trained(batched, jobs(network, places), context)
+        assert weights.tobytes() == together[0][places].tobytes()
+        assert losses.tolist() == together[1][places].tolist()
 
 
 def test_stacked_dropout_is_inverted_dropout_with_the_jobs_own_masks():
-    task, network, context = bench({"hidden": [9], "dropout": 0.25}, Train(lr=0.5, batch_size=16))
-    [trained] = (
-        BatchedTrainer(deepcopy(network), task, "cpu").train(jobs(network, [2]), context).weights
+    task, network, context = prepared(
+        {"hidden": [9], "dropout": 0.25}, Train(lr=0.5, batch_size=16)
     )
+    batched = BatchedTrainer(deepcopy(network), task, "cpu")
+    [weights], _ = trained(batched, jobs(network, [2]), context)
 
     [job] = jobs(network, [2])
     torch.nn.utils.vector_to_parameters(torch.tensor(job.weights), network.parameters())
@@ -130,22 +129,21 @@ def test_stacked_dropout_is_inverted_dropout_with_the_jobs_own_masks():
     outputs = network[3](network[0](inputs).relu() * kept / 0.75)
     torch.nn.functional.cross_entropy(outputs, labels).backward()
     gradient = torch.cat([tensor.grad.flatten() for tensor in network.parameters()]).numpy()
-    np.testing.assert_allclose(trained, job.weights - 0.5 * gradient, atol=1e-6)
+    np.testing.assert_allclose(weights, job.weights - 0.5 * gradient, atol=1e-6)
 
 
 @pytest.mark.parametrize("path", [SequentialTrainer, BatchedTrainer])
 def test_a_kept_optimizer_makes_two_jobs_one(path):
     settings = Train(optimizer="adam", lr=0.01, batch_size=64, keep_optimizer=True)
-    task, network, context = bench({"hidden": [9]}, settings)
+    task, network, context = prepared({"hidden": [9]}, settings)
     trainer = path(deepcopy(network), task, "cpu")
-    first = trainer.train(jobs(network, [4]), context)
+    [first] = jobs(network, [4])
+    trainer.train([first], context)
     [job] = jobs(network, [4])
-    second = TrainingJob(first.weights[0], job.rows, job.rng, first.optimizers[0])
-    twice = TrainingContext(
-        settings.model_copy(update={"epochs": 2}), context.examples, task.loss, 50
-    )
+    second = TrainingJob(first.trained, job.rows, job.rng, first.optimizer)
+    twice = TrainingContext(updated(settings, epochs=2), context.examples, task.loss, 50)
     expected = with_torch_optim(network, task, jobs(network, [4])[0], twice)
-    np.testing.assert_allclose(trainer.train([second], context).weights[0], expected, atol=1e-4)
+    np.testing.assert_allclose(trained(trainer, [second], context)[0][0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,19 @@
-from dataclasses import fields
+"""Robust rules against reference vectors and hand-worked cases."""
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support.rule_vectors import both_sources, centered_clipping, make_rows
 from scipy import stats
 from support import double
+from support.rule_vectors import both_sources, centered_clipping, make_rows
 
 import fedray
-from fedray.config.server import ServerSettings
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
-from fedray.policies.defenses.base import DEFENSES, Context, ServerView
-from fedray.policies.defenses.chain import Chain, ChainInputs
+from fedray.policies.defenses.base import DEFENSES, ServerView
+from fedray.policies.defenses.chain import ChainInputs, apply_chain
 
 
 @both_sources
@@ -39,40 +38,25 @@ def test_reference_vectors(method, vectors):
             assert result.accepted.nonzero().flatten().tolist() == expected["selected"]
 
 
-@both_sources
-@pytest.mark.parametrize("optimizer", ["adam", "adagrad"])
-def test_reference_server_optimizers(optimizer, vectors):
-    for case, inputs in vectors(f"fed{optimizer}"):
-        given = {key: value for key, value in case["params"].items() if key not in ("eta", "v0")}
-        server = ServerSettings(optimizer=optimizer, lr=case["params"]["eta"], **given)
-        model, state = double(inputs["initial"]), {}
-        for rows, expected in zip(inputs["rounds"], case["expected"]["vectors"], strict=True):
-            mean = np.average(rows, axis=0, weights=inputs["num_examples"])
-            change, state = server.step(double(mean), state)
-            model += change
-            np.testing.assert_allclose(model, expected, atol=case["atol"], rtol=0)
-
-
 def test_hand_worked_cases():
     rows = double([[3, 4], [0.3, 0.4], [0, 0], [-6, 8]])
     assert fedray.defend(rows, []).aggregate.tolist() == pytest.approx([-0.675, 3.1])
     assert fedray.defend(rows, ["clip"]).aggregate.tolist() == pytest.approx([0.075, 0.5])
     assert fedray.defend(rows, ["median"]).aggregate.tolist() == pytest.approx([0.15, 2.2])
     # With two neighbours the scores are 10, 5, 13, 25 and far more.
-    line = double([[0], [1], [3], [6], [100]])
-    assert fedray.defend(line, ["krum"]).aggregate.tolist() == [1]
-    kept = fedray.defend(line, [{"kind": "multi_krum", "m": 3}])
+    points = double([[0], [1], [3], [6], [100]])
+    assert fedray.defend(points, ["krum"]).aggregate.tolist() == [1]
+    kept = fedray.defend(points, [{"kind": "multi_krum", "m": 3}])
     assert kept.rejected_by == [None, None, None, "multi_krum", "multi_krum"]
 
 
 def over_rounds(stage, rounds, layout=None):
-    chain, server = Chain([DEFENSES.parse(stage)]), ServerView(0, 1, layout)
+    chain, server = [DEFENSES.parse(stage)], ServerView(0, 1, layout)
     found, state = [], {}
     for rows in map(double, rounds):
-        inputs = ChainInputs(rows.isfinite().all(dim=1))
-        result = chain.apply(Updates.fresh(rows), inputs, server, state)
+        inputs = ChainInputs(server, rows.isfinite().all(dim=1))
+        result, state = apply_chain(chain, Updates.fresh(rows), inputs, state)
         found.append(result.aggregate)
-        state = result.state
     return found
 
 
@@ -120,44 +104,3 @@ def test_noise_has_the_stated_deviation(to, left):
     chain = [{"kind": "clip", "bound": 3}, {"kind": "noise", "sigma": 0.5, "to": to}]
     noise = fedray.defend(torch.zeros(16, 50_000), chain).aggregate
     assert noise.std().item() == pytest.approx(1.5 * left, rel=0.02)
-
-
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
-def test_defend_keeps_the_type_and_the_input(dtype):
-    rows = torch.arange(35.0).view(7, 5).to(dtype)
-    before = rows.clone()
-    assert fedray.defend(rows, ["multi_krum", "clip", "noise", "median"]).aggregate.dtype == dtype
-    assert torch.equal(rows, before)
-
-
-@pytest.mark.parametrize(
-    ("chain", "says"),
-    [
-        (["median", "clip"], "only their aggregate is left"),
-        (["median", "trimmed_mean"], "at most one aggregator"),
-        ([{"kind": "noise", "to": "sum"}, "median"], "only their aggregate is left"),
-        ([{"kind": "noise", "sigma": 1}], "no clip stands before it"),
-        ([{"kind": "clip", "rounds": "1-5"}, {"kind": "noise", "sigma": 1}], "in round 6"),
-        (["krum", "trimmed_mean"], "krum gives it one at a time"),
-        ([{"kind": "multi_krum", "m": 9}], "n >= m"),
-        ([{"kind": "clip", "name": "a"}, {"kind": "clip", "name": "a"}], "taken"),
-        (["krumm"], "Did you mean 'krum'"),
-    ],
-)
-def test_chains_that_cannot_work_are_refused(chain, says):
-    with pytest.raises(fedray.InputError, match=says):
-        fedray.defend(torch.ones(7, 3), chain)
-
-
-def test_aggregators_may_take_turns():
-    chain = [{"kind": "median", "rounds": "-5"}, {"kind": "trimmed_mean", "rounds": "6-"}]
-    assert fedray.defend(double([[1], [2], [4], [8], [9]]), chain).aggregate.tolist() == [4]
-
-
-def test_nothing_that_a_defense_is_handed_names_attackers():
-    handed = {field.name for kind in (Updates, Context, ServerView) for field in fields(kind)}
-    assert handed == {
-        *("rows", "clients", "staleness", "weights", "damping"),
-        *("name", "server", "state", "bound", "seed", "round", "layout", "model"),
-        *("notes", "_train_trusted", "reports", "divisor", "_feedback"),
-    }

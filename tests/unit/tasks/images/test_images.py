@@ -1,3 +1,5 @@
+"""Image files, and the patch trigger."""
+
 import gzip
 from pathlib import Path
 
@@ -5,13 +7,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import set_up, shared, simulate, tiny
+from support import set_up, tiny
 
 import fedray
-from fedray.core.layout import Layout
-from fedray.models.convolutional import Resnet18
 from fedray.tasks.images.idx import FILES
-from fedray.tasks.task import Task
 
 GRADIENT = np.tile(np.arange(0, 240, 30, dtype=np.uint8), (8, 1))
 
@@ -103,30 +102,6 @@ def test_idx_files(monkeypatch, tmp_path):
     Path("mnist", FILES[0]).write_bytes(gzip.compress(images[:-1]))
     with pytest.raises(fedray.InputError, match="no whole, gzipped IDX"):
         set_up({"data": "mnist", "model": "mlp"})
-
-
-def test_the_cnn_learns_fashion_mnist():
-    shared("fashion-mnist")
-    scenario = {"data": "fashion_mnist", "rounds": 4, "protocol": {"per_round": 2}}
-    scenario |= {"train": {"optimizer": "adam", "lr": 0.003}, "evaluate": {"every": 4}}
-    assert simulate(scenario).final["accuracy"] > 0.6
-
-
-@pytest.mark.parametrize(
-    ("keys", "weights", "side"),
-    [({}, 11_173_962, 4), ({"width": 32}, 2_797_610, 4), ({"stem": "imagenet"}, 11_181_642, 1)],
-)
-def test_the_three_resnet18s_have_their_known_sizes(keys, weights, side):
-    task = Task({}, list("0123456789"), (3, 32, 32), image_shape=(3, 32, 32))
-    model = Resnet18(norm="batch", **keys).build(task).eval()
-    assert Layout.of(model).size == weights
-    assert model[:-3](torch.zeros(1, 3, 32, 32)).shape[2:] == (side, side)
-
-
-def test_resnet18_learns():
-    scenario = tiny(model={"kind": "resnet18", "width": 8}, rounds=3, protocol={"per_round": 1})
-    outcome = simulate(scenario, "clients.count=2", "train={optimizer: adam, lr: 0.002}")
-    assert outcome.final["accuracy"] > 0.6
 
 
 def test_dbas_parts_are_its_four_bars_and_make_up_the_whole():

@@ -3,19 +3,15 @@
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from safetensors.numpy import save_file
-from support import play, set_up, simulate, tiny
+from support import in_process, play, set_up, simulate, tiny
 from support.tables import inputs_of, plan_of, scenario, task_of, write, yes
 
 import fedray
-from fedray import InputError, launch
-from fedray.runs.clients import write_clients
-from fedray.runs.writer import RunWriter
+from fedray import InputError
 
 RNG = np.random.default_rng(0)
 N = 400
@@ -144,14 +140,8 @@ def test_the_client_column_is_no_input():
 
 
 def stored(document, folder="earlier", released=False):
-    """The files of a finished run that `init` reads, made without Ray."""
-    setup, path = launch.set_up_source(document), Path(folder).absolute()
-    path.mkdir()
-    writer = RunWriter(path, setup)
-    writer.summary["status"] = "finished"
-    writer.create()
-    write_clients(path, setup)
-    save_file(play(setup).simulation.exchange.result(), path / "model.safetensors")
+    """With `released`, its data.json has only the keys of format 1."""
+    path = in_process.run(document, folder).path.absolute()
     if released:
         data = json.loads((path / "data.json").read_text())
         kept = {key: data[key] for key in ("rows", "classes", "sha256", "columns") if key in data}
@@ -169,7 +159,7 @@ def month(towns, seed):
 def test_init_brings_its_encoding(released):
     init = stored(scenario(write(month("bcde", 0), "january.csv")), released=released)
     later = scenario(write(month("cdef", 1))) | init | {"rounds": 1, "train": {"lr": 0}}
-    setup = launch.set_up_source(later)
+    setup = set_up(later)
     assert setup.task.description["columns"] == fedray.load("earlier").data["columns"]
     assert play(setup).final["accuracy"] == 1
     assert play(replace(setup, initial=None)).final["accuracy"] < 0.9
@@ -182,7 +172,7 @@ def test_init_brings_its_encoding(released):
         (february.replace({"y": {"yes": "maybe"}}), "no class 'maybe'"),
     ):
         with pytest.raises(InputError, match=f"init: .*{says}"):
-            launch.set_up_source(scenario(write(other)) | init)
+            set_up(scenario(write(other)) | init)
 
 
 @pytest.mark.parametrize("kind", ["digits", "table", "few columns"])
@@ -192,23 +182,23 @@ def test_init_refuses_held_out_rows_that_were_trained_on(kind):
     document |= stored(document, released=True)
     for change in ("split_seed=1", "test_fraction=0.25", "validation_fraction=0.1"):
         with pytest.raises(InputError, match=f"init: that run trained on .*{change.split('=')[0]}"):
-            launch.set_up_source(document, [f"data.{change}"])
+            set_up(document, f"data.{change}")
     for change in (
         "split_seed=0",
         "test_fraction=0.1",
         "max_train_rows=99",
         "trusted_fraction=0.1",
     ):
-        assert launch.set_up_source(document, [f"data.{change}"]).initial
+        assert set_up(document, f"data.{change}").initial
 
 
 def test_init_knows_its_file_under_other_settings():
     document = scenario(write(NOISE)) | {"rounds": 1}
     document |= stored(document, released=True)
     write(NOISE.assign(x0=NOISE["x0"] + 1))
-    assert launch.set_up_source(document).initial
+    assert set_up(document).initial
     with pytest.raises(InputError, match="init: that run trained on rows"):
-        launch.set_up_source(document, ["data.split_seed=1"])
+        set_up(document, "data.split_seed=1")
 
 
 def test_init_knows_its_rows_in_another_file_and_allows_other_rows():
@@ -216,8 +206,8 @@ def test_init_knows_its_rows_in_another_file_and_allows_other_rows():
     init = stored(first)
     for rows in (NOISE, NOISE[:300][::-1]):
         with pytest.raises(InputError, match="init: that run trained on rows"):
-            launch.set_up_source(scenario(write(rows, "later.csv")) | init)
+            set_up(scenario(write(rows, "later.csv")) | init)
     other = scenario(write(NOISE[300:], "later.csv"), split_seed=3) | init | {"rounds": 1}
     second = stored(other, "second")
     with pytest.raises(InputError, match=r"that run began from .*earlier, which trained"):
-        launch.set_up_source(scenario(split_seed=3) | second)
+        set_up(scenario(split_seed=3) | second)

@@ -1,17 +1,15 @@
-import functools
+"""Reading, encoding and splitting a table."""
+
 import gzip
-import threading
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import set_up, shared, simulate, tiny
+from support import set_up, tiny
 
 import fedray
-from fedray.tasks.sources import Source
 
 
 def frame(count=60):
@@ -131,20 +129,6 @@ def test_metrics_on_a_hand_worked_case():
     assert (scores["accuracy"], scores["balanced_accuracy"]) == pytest.approx((4 / 6, 0.625))
 
 
-def classes_per_client(partition):
-    setup = set_up(tiny(clients={"count": 20, "partition": partition}))
-    assert sorted(setup.population.rows) == list(range(1438))
-    labels = setup.task.splits["train"].labels
-    return np.mean([len(set(labels[setup.population.rows_of(client)])) for client in range(20)])
-
-
-def test_partitions_skew_labels_as_they_should():
-    assert classes_per_client("iid") > 9.5
-    assert classes_per_client({"kind": "dirichlet", "alpha": 100}) > 9.5
-    assert classes_per_client({"kind": "dirichlet", "alpha": 0.05}) < 4
-    assert classes_per_client("shards") < 3
-
-
 def test_a_partition_by_column_makes_one_client_a_value():
     Path("t.csv").write_text(CLEAN)
     clients = {"partition": {"kind": "by", "column": "city"}}
@@ -163,43 +147,3 @@ def test_a_hub_set_goes_through_datasets(monkeypatch, tmp_path):
     from_hub = set_up({"data": {"hub": str(tmp_path / "set"), "label": "y"}}).task
     from_files = load(None, "set/train.parquet", test_path="set/test.parquet")
     assert from_hub.fingerprint == from_files.fingerprint
-
-
-def test_named_files_are_downloaded_once_or_asked_for(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("FEDRAY_DATA", str(tmp_path / "mine"))
-    Path("a.txt").write_text("rows")
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        source = Source("set", {"a.txt": f"{url}/a.txt"})
-        assert source.files()[0].read_text() == "rows"
-        with pytest.raises(fedray.InputError, match=r"(?s)mine/other.*b\.txt"):
-            Source("other", {"b.txt": f"{url}/b.txt"}).files()
-        server.shutdown()
-    assert source.files()[0].read_text() == "rows"
-
-
-@pytest.mark.parametrize(
-    ("kind", "folder", "train", "test", "rich", "columns"),
-    [
-        ("adult", "adult", 32_561, 16_281, 7_841 + 3_846, 14),
-        ("census", "census-income-kdd", 199_523, 99_762, 12_382 + 6_186, 40),
-    ],
-)
-def test_the_uci_files(kind, folder, train, test, rich, columns):
-    shared(folder)
-    task = set_up({"data": kind}).task
-    assert (len(task.splits["train"]), len(task.splits["test"])) == (train, test)
-    assert sum(split.labels.sum() for split in task.splits.values()) == rich
-    assert len(task.description["columns"]) == columns
-
-
-def test_on_adult_the_attack_breaks_the_mean_and_the_chain_holds():
-    shared("adult")
-    clean = simulate("examples/adult", "attackers=[]", "defense=[]").final
-    assert clean["accuracy"] >= 0.84
-    assert simulate("examples/adult", "defense=[]").final["balanced_accuracy"] <= 0.55
-    defended = simulate("examples/adult").final
-    assert defended["balanced_accuracy"] >= clean["balanced_accuracy"] - 0.03

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import attackers, set_up, simulate
+from support import attackers, in_process, set_up, simulate
 from support.tables import scenario, task_of, write
 
 import fedray
@@ -71,7 +71,7 @@ def test_regression_refuses_what_needs_classes(change, says):
 
 def test_a_regression_study_prints_and_draws_its_errors():
     sweep = {"defense": [[], ["median"]]}
-    study = fedray.sweep(regression(rounds=3, sweep=sweep, resources={"actors": 1}), "study")
+    study = in_process.sweep(regression(rounds=3, sweep=sweep, resources={"actors": 1}), "study")
     assert {"r2", "rmse", "mae"} <= set(study.results)
     for path, names in (
         (study.path, ["rmse.csv", "r2-curves.svg"]),
