@@ -1,18 +1,24 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-unit lint reference dashboards
+.PHONY: demo test test-unit gpu-check lint reference dashboards
 
 demo: .venv/.runtime
 	$(BIN)/fedray run quickstart
 
 test: .venv/.dev
 	$(PYTEST)
+	$(BIN)/python -m pytest --numprocesses 2 tests/gpu
 
 test-unit: .venv/.dev
 	$(PYTEST) tests/unit
+
+gpu-check: .venv/.dev
+	FEDRAY_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest --numprocesses 4 tests/gpu
+	$(BIN)/python benchmarks/gpu.py --device $(DEVICE)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

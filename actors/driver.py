@@ -3,85 +3,97 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import ray
 
-from fedray.actors.cluster import connection
+from fedray.actors.cluster.capacity import available
 from fedray.actors.cluster.resources import Allotment
-from fedray.actors.failures import advice, root_cause
+from fedray.actors.failures import advice, root_cause, server_was_lost
 from fedray.actors.group import WARM_ACTORS, ActorGroup, ActorShape
-from fedray.actors.transport.object_store import PluginRef
-from fedray.core.errors import RunError
+from fedray.actors.transport.object_store import ObjectStore
+from fedray.config.setup import Setup
+from fedray.core.errors import RunError, ServerLost
 from fedray.runs.checkpoint import Packed
-from fedray.runs.key import versions
+from fedray.runs.key import check_versions, versions
 from fedray.runs.progress import Watcher
 from fedray.runs.writer import RunWriter
 
 
-def drive(
-    writer: RunWriter,
-    checkpoint: Packed | None,
-    watchers: Sequence[Watcher],
-    allotment: Allotment,
-    pause_after: int | None,
-) -> None:
-    """Returns when the run ends or pauses. After an exception its folder can be resumed."""
-    group: ActorGroup | None = None
-    missing = 0
-    try:
-        group, described = _ready_group(writer, allotment)
-        writer.note_actors(_placement(described[1:]))
-        setup = PluginRef.of(writer.setup, writer.setup.plugins)
-        _await(group.server.begin.remote(setup, group.clients, checkpoint), allotment.stop)
-        coming = group.server.advance.remote(pause_after)
-        while not writer.complete and writer.summary["rounds"] != pause_after:
-            # One call is always queued, so the server never waits for the disk.
-            current, coming = coming, group.server.advance.remote(pause_after)
-            progress = _await(current, allotment.stop)
-            missing = len(group.clients) - progress.telemetry.actors
-            writer.record(progress)
-            for watch in watchers:
-                watch(progress)
-    except BaseException as error:
-        with suppress(OSError):
-            writer.stop(root_cause(error))
-        if group:
-            group.kill()
-        if isinstance(error, ray.exceptions.RayError | OSError | RunError):
-            raise RunError(f"{advice(error)}\nThe run in {writer.folder} can be resumed.") from None
-        raise
-    if missing:
-        group.kill()  # A lost actor may be waiting for a node that never comes.
-    else:
-        WARM_ACTORS.release(group)
+class Driver:
+    """Drives runs on Ray, from any number of threads."""
 
+    def __init__(self) -> None:
+        self.store = ObjectStore()
 
-def _ready_group(
-    writer: RunWriter, allotment: Allotment
-) -> tuple[ActorGroup, list[dict[str, Any]]]:
-    resources = writer.setup.scenario.resources
-    # Fewer, if a node has gone since the run was planned.
-    room = connection.available().room(resources, grown=True) // allotment.count
-    actors = max(1, min(allotment.actors, room))
-    shape = ActorShape.of(resources, actors * allotment.count)
-    for last_try in (False, True):
-        group = WARM_ACTORS.acquire(shape, actors)
+    def drive(
+        self,
+        writer: RunWriter,
+        checkpoint: Packed | None,
+        watchers: Sequence[Watcher],
+        allotment: Allotment,
+        pause_after: int | None,
+    ) -> None:
+        """Returns when the run ends or pauses. After an exception its folder can be resumed."""
+        group: ActorGroup | None = None
+        reusable = False
         try:
-            return group, group.describe(allotment.stop)
+            group = _acquire(writer.setup, allotment)
+            self._begin(group, writer, checkpoint, allotment.stop)
+            coming, missing = group.server.handle.advance.remote(pause_after), 0
+            while not writer.complete and writer.summary["rounds"] != pause_after:
+                # One call is always queued, so the server never waits for the disk.
+                current, coming = coming, group.server.handle.advance.remote(pause_after)
+                progress = _await(current, allotment.stop)
+                missing = len(group.clients) - progress.telemetry.actors
+                writer.record(progress)
+                for watch in watchers:
+                    watch(progress)
+            # A lost actor may be waiting for a node that never comes.
+            reusable = not missing
         except BaseException as error:
-            group.kill()
-            # An idle actor may have died since its last run.
-            if last_try or not isinstance(error, ray.exceptions.RayActorError):
-                raise
-    raise AssertionError
+            with suppress(OSError):
+                writer.stop(root_cause(error))
+            if isinstance(error, ray.exceptions.RayError | OSError | RunError):
+                kind = ServerLost if server_was_lost(error) else RunError
+                raise kind(f"{advice(error)}\nThe run in {writer.folder} can be resumed.") from None
+            raise
+        finally:
+            if group:
+                WARM_ACTORS.release(group, reusable)
+
+    def _begin(
+        self,
+        group: ActorGroup,
+        writer: RunWriter,
+        checkpoint: Packed | None,
+        stop: threading.Event | None,
+    ) -> None:
+        setup, (server, *clients) = writer.setup, group.describe(stop)
+        for described in (server, *clients):
+            check_versions(versions(setup), described["versions"])
+        writer.note_actors(list(map(_placement, clients)), server["node"][:8])
+        # Another node may not share this one's disk.
+        elsewhere = group.server.node != ray.get_runtime_context().get_node_id()
+        stored = self.store.put((setup, setup.task.packed() if elsewhere else None), setup.plugins)
+        handles = [client.handle for client in group.clients]
+        _await(group.server.handle.begin.remote(stored, handles, checkpoint), stop)
 
 
-def _placement(clients: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    for client in clients:
-        if client["versions"] != versions():
-            raise RunError(f"a node has {client['versions']}, and this one {versions()}.")
-    return [{key: client[key] for key in ("node", "gpus", "device")} for client in clients]
+def _acquire(setup: Setup, allotment: Allotment) -> ActorGroup:
+    resources, capacity = setup.scenario.resources, available()
+    if not capacity.grows:
+        # Fewer, if a node has gone since the run was planned.
+        actors = max(1, min(allotment.actors, capacity.room(resources)))
+        allotment = replace(allotment, actors=actors)
+    shape = ActorShape.of(resources, allotment.actors * allotment.count)
+    return WARM_ACTORS.acquire(shape, allotment, server_on_gpu=setup.server_device == "cuda")
+
+
+def _placement(client: dict[str, Any]) -> dict[str, Any]:
+    node, build = client["node"][:8], client["versions"]["torch"]
+    return {"node": node, "gpus": client["gpus"], "device": client["device"], "torch": build}
 
 
 def _await(call: Any, stop: threading.Event | None) -> Any:

@@ -1,9 +1,16 @@
 """What to tell the user when a run has failed."""
 
 import torch
-from ray.exceptions import ObjectStoreFullError, OutOfMemoryError, RayActorError, RayTaskError
+from ray.exceptions import (
+    ActorUnschedulableError,
+    ObjectLostError,
+    ObjectStoreFullError,
+    OutOfMemoryError,
+    RayActorError,
+    RayTaskError,
+)
 
-from fedray.core.errors import RunError
+from fedray.core.errors import RunError, ServerLost
 
 SMALLER_ROUNDS = "the updates of a round (protocol.per_round, concurrency or buffer)"
 
@@ -14,13 +21,18 @@ def root_cause(error: BaseException) -> BaseException:
     return error
 
 
+def server_was_lost(error: BaseException) -> bool:
+    lost = ServerLost | RayActorError | ObjectLostError | ActorUnschedulableError
+    return isinstance(error, lost) and not isinstance(error, RayTaskError)
+
+
 def advice(error: BaseException) -> str:
     """Anything that fedray can't explain, such as a plugin's exception, keeps its traceback."""
     cause = root_cause(error)
     if isinstance(cause, torch.OutOfMemoryError):
         return (
-            "an actor ran out of its share of GPU memory. Raise resources.gpus_per_actor, or "
-            "lower train.batch_size in a new run."
+            "the run is out of GPU memory. Raise resources.gpus_per_actor, or in a new run lower "
+            "train.batch_size or set resources.server_device to cpu."
         )
     host_memory = MemoryError | OutOfMemoryError | ObjectStoreFullError
     if isinstance(cause, host_memory) or "can't allocate memory" in str(cause):
@@ -28,9 +40,9 @@ def advice(error: BaseException) -> str:
             "the run is out of memory. Lower resources.actors, or in a new run "
             f"train.batch_size or {SMALLER_ROUNDS}."
         )
-    if isinstance(error, RayActorError) and not isinstance(error, RayTaskError):
+    if server_was_lost(error):
         return (
-            "the parameter server died. If the system ended it for want of memory, lower "
+            "the parameter server keeps dying. If the system ended it for want of memory, lower "
             f"resources.actors, or in a new run {SMALLER_ROUNDS}."
         )
     if isinstance(error, OSError) and not isinstance(error, RayTaskError):

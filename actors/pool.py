@@ -1,196 +1,223 @@
-"""The parameter server's side of the client actors. It goes on with those that are left."""
+"""The server's side of the client actors: it keeps them busy, and outlives their loss."""
 
+import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
-from itertools import pairwise
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
 from typing import Any
 
-import numpy as np
 import ray
-from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 
-from fedray.actors.client import Reply
-from fedray.actors.transport.local import AVAILABLE, Pipe, SharedBuffer
-from fedray.actors.transport.object_store import PluginRef
-from fedray.core.arrays import Array
+from fedray.actors.calls import CALL_SECONDS, CallSizer
+from fedray.actors.transport.channel import Channel, Reply
+from fedray.actors.transport.local import AVAILABLE, SharedBuffer
+from fedray.actors.transport.object_store import ObjectStore, StoredVersions
+from fedray.actors.transport.shortcuts import LocalChannel
+from fedray.config.setup import Setup
 from fedray.core.errors import RunError
-from fedray.core.jobs import ClientBuilder, Job, Upload, WorkerStatus
-from fedray.core.plugins import Plugin
+from fedray.core.jobs import (
+    Backlog,
+    ClientBuilder,
+    EvaluationJob,
+    Job,
+    Measurement,
+    Upload,
+    Versions,
+    WorkerStatus,
+)
+from fedray.engine.work_queue import COMPUTE_AHEAD_BYTES
+from fedray.training.batched import WIDEST
 
+CALLS_IN_FLIGHT = 2
 MOST_ATTEMPTS = 4
+MOST_SHARED_ROWS = 2**16
 RETURN_SECONDS = 300
-INLINE_BYTES = 100_000
-PIPE_BYTES = 2**20
 MEMORY_ADVICE = "If the system killed them for lack of memory, lower resources.actors."
 
 
+@dataclass
+class Call:
+    jobs: list[Any]
+    sizer: CallSizer
+    reply: "Future[Reply | None]"
+    expected_seconds: float
+
+
+@dataclass(eq=False)
 class WorkerHandle:
-    """One client actor, reached through Ray or through a pipe."""
+    channel: Channel
+    calls: list[Call] = field(default_factory=list)
+    began: float = 0.0
+    """When it took up the first of them."""
+    gpu_bytes: int = 0
 
-    def __init__(self, actor: Any, builder: PluginRef) -> None:
-        self.actor, self.run = actor, builder.reference.hex()
-        self.pipe: Pipe | None = None
-        self.far_end: Pipe | None = None
-        if AVAILABLE:
-            self.pipe, self.far_end = Pipe.pair()
-        node = ray.get_runtime_context().get_node_id()
-        self.call = actor.load.remote(builder, node, self.far_end and self.far_end.handles)
-        self.local, self.piped, self.gpu_bytes = False, False, 0
-        self.versions: set[int] = set()
 
-    def joined(self, largest_message: int) -> bool:
-        """Waits until it is loaded. Large payloads go faster through the object store."""
-        local = self._answer()
-        if self.far_end:
-            self.far_end.close()  # Otherwise the pipe would stay open when the actor dies.
-        self.local, self.piped = bool(local), bool(local) and largest_message < PIPE_BYTES
-        if self.piped:
-            self.call = self.actor.serve.remote()
-        return local is not None
+@dataclass
+class Waiting:
+    """Jobs of one kind that wait for an actor, of which the first `urgent` are urgent."""
 
-    def send(
-        self,
-        jobs: list[Job],
-        versions: Mapping[int, Array],
-        store: Callable[[int], Any],
-        buffer: SharedBuffer | None,
-    ) -> None:
-        needed, keep = {job.version for job in jobs}, self.versions & versions.keys()
-        small = {n for n in needed if self.piped or versions[n].nbytes < INLINE_BYTES}
-        self.versions, large = keep | small, sorted(needed - small)
-        buffer = buffer if self.local else None
-        arguments = {
-            "run": self.run,
-            "jobs": list(map(tuple, jobs)),
-            "numbers": large,
-            "inline": {number: versions[number] for number in small - keep},
-            "keep": list(keep),
-            "address": buffer and buffer.address,
-            "slots": buffer.acquire([job.serial for job in jobs]) if buffer else {},
-        }
-        if self.pipe and self.piped:
-            self.pipe.send(arguments)
-        else:
-            self.call = self.actor.work.remote(*map(store, large), **arguments)
-
-    def receive(self, jobs: list[Job], buffer: SharedBuffer | None) -> list[Upload] | None:
-        """None if the actor or its node was lost. An exception in a job is raised, not retried."""
-        reply: Reply | None = self.pipe.receive() if self.pipe and self.piped else None
-        if (reply := reply or self._answer()) is None:
-            return None
-        (answers, self.gpu_bytes), uploads = reply, []
-        for job in jobs:
-            values, loss, *kept = answers[job.serial]
-            # A view that is kept for long would pin the whole reply in the object store.
-            if not self.piped and any(kept) and (len(jobs) > 1 or values is not None):
-                kept = deepcopy(kept)
-            if buffer and values is None:
-                values = buffer.matrix[buffer.slots[job.serial]]
-            uploads.append(Upload(job, values, loss, *kept))
-        return uploads
-
-    def _answer(self) -> Any:
-        try:
-            call, self.call = self.call, None
-            return ray.get(call)
-        except (RayTaskError, OutOfMemoryError):
-            raise
-        except (RayActorError, ObjectLostError):
-            return None
-
-    def close(self) -> None:
-        if self.pipe:
-            self.pipe.close()
+    sizer: CallSizer
+    jobs: list[Any]
+    urgent: int
+    retries: bool = False
 
 
 class Pool:
-    def __init__(self, actors: Sequence[Any], plugins: Sequence[Plugin], upload_size: int) -> None:
-        self.actors, self.plugins, self.upload_size = actors, plugins, upload_size
-        self.width, self.lost_actors = len(actors), 0
+    overlaps = True
+
+    def __init__(self, actors: Sequence[Any], setup: Setup, store: ObjectStore) -> None:
+        self.actors, self.plugins, self.store = actors, setup.plugins, store
+        plan, on_cpu = setup.plan, setup.device == "cpu"
+        # A CPU's stack costs what its jobs do, and the more come together the less each costs.
+        stack = WIDEST if on_cpu and plan.stack > 1 else plan.stack
+        self.training = CallSizer(stack, splits=on_cpu or stack == 1)
+        self.evaluation = CallSizer()
+        if plan.stacks_evaluation:
+            self.evaluation = CallSizer(stack, self.training.splits, awaits_stack=False)
+        self.width = len(actors) * (1 if on_cpu else stack)
         self.present: list[WorkerHandle] = []
         self.restarting: dict[Any, Any] = {}
         """Lost actors, by a call that ends once Ray has started them again."""
-        self.stored: dict[int, Any] = {}
-        self.buffer: SharedBuffer | None = None
+        self.answered: SimpleQueue[WorkerHandle] = SimpleQueue()
+        self.versions, self.lost_jobs = StoredVersions(), list[Waiting]()
+        self.attempts: Counter[tuple[int, int, bool]] = Counter()
+        rows = 2 * max(self.width, COMPUTE_AHEAD_BYTES // (4 * plan.payload.size))
+        rows = min(rows, MOST_SHARED_ROWS)
+        self.buffer = SharedBuffer(rows, plan.payload.size) if AVAILABLE else None
+        self.lost_actors, self.busy_seconds = 0, 0.0
+        self.absence = 0.0
+        """How long the server's own work has lately kept it from looking after the actors."""
+        self.left_at: float | None = None
 
     def load(self, build: ClientBuilder, largest_message: int) -> None:
-        self.builder, self.largest_message = PluginRef.of(build, self.plugins), largest_message
-        for worker in [WorkerHandle(actor, self.builder) for actor in self.actors]:
-            self._admit(worker)
+        self.builder, self.largest_message = self.store.put(build, self.plugins), largest_message
+        for channel in list(map(self._channel, self.actors)):
+            self._admit(channel)
 
     def close(self) -> None:
         """Frees the actors for another run."""
         for worker in self.present:
-            worker.close()
-        self._close_buffer()
-        self.present, self.stored, self.builder = [], {}, PluginRef(None, ())
+            worker.channel.close()
+        if self.buffer:
+            self.buffer.close()
 
-    def work(self, jobs: Sequence[Job], versions: Mapping[int, Array]) -> list[Upload]:
-        self.stored = {number: ref for number, ref in self.stored.items() if number in versions}
-
-        def store(number: int) -> Any:
-            if number not in self.stored:
-                self.stored[number] = ray.put(versions[number])
-            return self.stored[number]
-
-        # Each actor takes one run of neighbouring jobs, which need few versions.
-        left, uploads = sorted(jobs, key=lambda job: job.version), []
-        attempts: Counter[int] = Counter()
-        while left:
+    def exchange(
+        self, backlog: Backlog, versions: Versions, wait: bool
+    ) -> tuple[Sequence[Job | EvaluationJob], Sequence[Upload | Measurement]]:
+        if self.left_at is not None:
+            self.absence = max(time.monotonic() - self.left_at, self.absence / 2)
+        self.versions.keep_only(versions)
+        training = Waiting(self.training, list(backlog.training), backlog.urgent_training)
+        evaluation = Waiting(self.evaluation, list(backlog.evaluation), backlog.urgent_evaluation)
+        taken: list[Job | EvaluationJob] = []
+        results = self._collect(wait=False)
+        while True:
             self._readmit()
-            buffer = self._buffer(len(left)) if left[0].number is not None else None
-            cuts = _even_cuts([job.rows for job in left], len(self.present))
-            shares = {w: left[a:b] for w, (a, b) in zip(self.present, pairwise(cuts), strict=False)}
-            for worker, share in shares.items():
-                worker.send(share, versions, store, buffer)
-            left = []
-            for worker, share in shares.items():
-                if (answered := worker.receive(share, buffer)) is None:
-                    self.present.remove(worker)
-                    self._lose(worker)
-                    left += share
-                else:
-                    uploads += answered
-            if left:
-                # An actor that is merely out of reach may still be writing into it.
-                self._close_buffer()
-                attempts.update(job.serial for job in left)
-                if max(attempts.values()) >= MOST_ATTEMPTS:
-                    raise RunError(f"actors died {MOST_ATTEMPTS} times on one job. {MEMORY_ADVICE}")
-        return uploads
+            taken += self._dispatch([*self.lost_jobs, training, evaluation], leaving=not wait)
+            if results or not wait:
+                self.left_at = None if wait else time.monotonic()
+                return taken, results
+            results = self._collect(wait=True)
 
     def release(self, job: Job) -> None:
         if self.buffer:
             self.buffer.release(job.serial)
 
     def status(self) -> WorkerStatus:
-        lost, self.lost_actors = self.lost_actors, 0
-        return WorkerStatus(len(self.present), lost, sum(one.gpu_bytes for one in self.present))
+        gpu_bytes = sum(worker.gpu_bytes for worker in self.present)
+        status = WorkerStatus(len(self.present), self.lost_actors, gpu_bytes, self.busy_seconds)
+        self.lost_actors, self.busy_seconds = 0, 0.0
+        return status
 
-    def _buffer(self, rows: int) -> SharedBuffer | None:
-        if not any(worker.local for worker in self.present):
-            return None
-        if self.buffer is None or len(self.buffer.free) < rows:
-            held = len(self.buffer.slots) if self.buffer else 0
-            self._close_buffer()
-            self.buffer = SharedBuffer(2 * (rows + held), self.upload_size)
-        return self.buffer
+    def _dispatch(self, queues: list[Waiting], leaving: bool) -> list[Any]:
+        """Returns the jobs that were sent for the first time."""
+        taken, sharing = [], len(self.present)
+        while any(queue.jobs for queue in queues) and (worker := self._next_worker(leaving)):
+            for queue in sorted(queues, key=lambda queue: queue.urgent <= 0):
+                if count := queue.sizer.count(queue.jobs, queue.urgent > 0, max(1, sharing)):
+                    break
+            else:
+                break
+            jobs, queue.jobs, queue.urgent = (
+                queue.jobs[:count],
+                queue.jobs[count:],
+                queue.urgent - count,
+            )
+            self._send(worker, jobs, queue.sizer)
+            taken += [] if queue.retries else jobs
+            sharing -= 1
+        self.lost_jobs = [queue for queue in self.lost_jobs if queue.jobs]
+        return taken
 
-    def _close_buffer(self) -> None:
-        if self.buffer:
-            self.buffer.close()
-        self.buffer = None
+    def _next_worker(self, leaving: bool) -> WorkerHandle | None:
+        """An idle one, or else one that would soon be. A job that is sent early can't go to
+        whoever ends first, so that is done only where an actor would otherwise wait.
+        """
+        now, soonest = time.monotonic(), {}
+        for worker in self.present:
+            if not worker.calls:
+                return worker
+            expected = worker.calls[0].expected_seconds
+            left = worker.began + expected - now
+            ends_unseen = leaving and left < self.absence
+            if len(worker.calls) < CALLS_IN_FLIGHT and (ends_unseen or expected < 2 * CALL_SECONDS):
+                soonest[worker] = left
+        return min(soonest, key=soonest.__getitem__, default=None)
 
-    def _admit(self, worker: WorkerHandle) -> None:
-        if worker.joined(self.largest_message):
-            self.present.append(worker)
+    def _send(self, worker: WorkerHandle, jobs: list[Any], sizer: CallSizer) -> None:
+        worker.began = worker.began if worker.calls else time.monotonic()
+        worker.calls.append(Call(jobs, sizer, worker.channel.call(jobs), sizer.seconds(jobs)))
+        worker.calls[-1].reply.add_done_callback(lambda _: self.answered.put(worker))
+
+    def _collect(self, wait: bool) -> list[Upload | Measurement]:
+        results: list[Upload | Measurement] = []
+        while wait or not self.answered.empty():
+            try:
+                # Not for long, as a lost actor may have come back.
+                worker, wait = self.answered.get(timeout=0.5), False
+            except Empty:
+                break
+            if worker not in self.present:
+                continue
+            if (reply := worker.calls[0].reply.result()) is None:
+                self._retry(worker)
+                continue
+            call, worker.began = worker.calls.pop(0), time.monotonic()
+            call.sizer.observe(call.jobs, reply.seconds)
+            self.busy_seconds, worker.gpu_bytes = self.busy_seconds + reply.seconds, reply.gpu_bytes
+            results += worker.channel.results(call.jobs, reply)
+        return results
+
+    def _retry(self, worker: WorkerHandle) -> None:
+        """Its rows of the shared memory are not used again, as it may merely be out of reach."""
+        self.present.remove(worker)
+        self._lose(worker.channel)
+        self.lost_jobs += [
+            Waiting(one.sizer, one.jobs, len(one.jobs), True) for one in worker.calls
+        ]
+        running = worker.calls[0].jobs
+        self.attempts.update((job.version, job.serial, isinstance(job, Job)) for job in running)
+        if max(self.attempts.values()) >= MOST_ATTEMPTS:
+            raise RunError(f"actors died {MOST_ATTEMPTS} times on one job. {MEMORY_ADVICE}")
+
+    def _channel(self, actor: Any) -> Channel:
+        if self.buffer is None:
+            return Channel(actor, self.builder, self.versions)
+        return LocalChannel(actor, self.builder, self.versions, self.buffer, self.largest_message)
+
+    def _admit(self, channel: Channel) -> None:
+        if channel.open():
+            self.present.append(WorkerHandle(channel))
         else:
-            self._lose(worker)
+            self._lose(channel)
 
-    def _lose(self, worker: WorkerHandle) -> None:
-        worker.close()
-        self.restarting[worker.actor.describe.options(max_task_retries=-1).remote()] = worker.actor
+    def _lose(self, channel: Channel) -> None:
+        channel.close()
+        self.restarting[channel.actor.describe.options(max_task_retries=-1).remote()] = (
+            channel.actor
+        )
         self.lost_actors += 1
 
     def _readmit(self) -> None:
@@ -198,15 +225,6 @@ class Pool:
             timeout = 0 if self.present else RETURN_SECONDS
             if not (back := self.restarting and ray.wait([*self.restarting], timeout=timeout)[0]):
                 break
-            self._admit(WorkerHandle(self.restarting.pop(back[0]), self.builder))
+            self._admit(self._channel(self.restarting.pop(back[0])))
         if not self.present:
             raise RunError(f"every client actor was lost for good. {MEMORY_ADVICE}")
-
-
-def _even_cuts(costs: list[int], most: int) -> list[int]:
-    """Where to cut a list into at most so many parts of about equal cost, none of them empty."""
-    if len(costs) <= most:
-        return list(range(len(costs) + 1))
-    ends = np.cumsum(costs)
-    middles, goals = ends - np.divide(costs, 2), ends[-1] * np.arange(most + 1) / most
-    return sorted(set(np.searchsorted(middles, goals).tolist()))

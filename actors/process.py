@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from fedray.core.arithmetic import pin_arithmetic
-from fedray.runs.key import versions
+from fedray.runs.key import installed_versions
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -29,4 +29,4 @@ def tune_process(threads: int) -> None:
 
 def describe_process() -> dict[str, Any]:
     node = ray.get_runtime_context().get_node_id()
-    return {"pid": os.getpid(), "node": node[:8], "versions": versions()}
+    return {"pid": os.getpid(), "node": node, "versions": installed_versions()}

@@ -44,7 +44,7 @@ def compare(name):
         sides = {path: timer(scenario, model, jobs, path) for path in ("stacked", "one_by_one")}
         chosen = launch.set_up_source(scenario, [f"model={model}"]).plan.trainers["clients"]
     times = [f"{figures['ms']:.2f}" for figures in in_turns(sides, repeats=3).values()]
-    return [name, *times, "stacked" if "stacked cohorts" in chosen else "one by one"]
+    return [name, *times, chosen.partition(",")[0]]
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ class Workload:
         task, test = setup.task, setup.task.splits["test"]
         inputs, labels = task.batch(task.splits["train"], setup.population.rows)
         test_inputs, test_labels = task.batch(test, np.arange(len(test)))
-        weights = setup.scenario.exchange.server(setup).version
+        weights = setup.scenario.exchange.server(setup).version.cpu()
         arrays = {"inputs": inputs, "labels": labels, "sizes": setup.population.sizes}
         arrays |= {"test_inputs": test_inputs, "test_labels": test_labels, "weights": weights}
         np.savez(folder / "clients.npz", **arrays)

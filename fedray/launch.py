@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
+from math import ceil
 from pathlib import Path
 
-import psutil
-
-from fedray.actors.cluster import connection
-from fedray.actors.cluster.resources import fit
+from fedray.actors.cluster import capacity
+from fedray.actors.cluster.limits import total_memory
+from fedray.actors.cluster.resources import GpuMemory, fit
 from fedray.config.defaults import Loader
 from fedray.config.document import Block, locating
 from fedray.config.reading import Source, read_document
@@ -16,7 +17,7 @@ from fedray.config.scenario import Resources
 from fedray.config.setup import Setup
 from fedray.config.validation import validate
 from fedray.core.errors import InputError, under
-from fedray.engine.memory import memory_needed
+from fedray.engine.memory import gpu_memory_of_actor, gpu_memory_of_server, memory_needed
 from fedray.engine.prepare import TaskCache, prepare
 from fedray.runs.init_run import check_init_run, encoding_like
 from fedray.runs.reader import Run, stored_model
@@ -26,9 +27,6 @@ MEMORY_MARGIN = 4
 
 
 def set_up(document: Block, label: str, load: Loader | None = None, side_by_side: int = 1) -> Setup:
-    def fitted(resources: Resources, at_once: int) -> Resources:
-        return fit(resources, connection.available(), at_once * side_by_side)
-
     with locating(document, label):
         scenario, plugins = validate(document)
         with under("init"):
@@ -36,18 +34,41 @@ def set_up(document: Block, label: str, load: Loader | None = None, side_by_side
         init_run = None if scenario.init is None else Run(Path(scenario.init))
         load = load or TaskCache()
         load = encoding_like(init_run, load) if init_run else load
-        setup = prepare(scenario, load, fitted, initial, plugins)
+        device, fitted = _device(scenario.resources), partial(_fitted, side_by_side=side_by_side)
+        setup = prepare(scenario, load, device, fitted, initial, plugins)
         if init_run:
             with under("init"):
                 check_init_run(init_run, setup, load)
-        needed, available = memory_needed(setup, actors=1), psutil.virtual_memory().total
-        if needed > MEMORY_MARGIN * available:
+        needed = memory_needed(setup, actors=1)
+        largest = max(total_memory(), *(node.memory for node in capacity.available().nodes))
+        if needed > MEMORY_MARGIN * largest:
             raise InputError(
                 f"this needs roughly {needed / 2**30:,.0f} GiB of memory, and the machine has "
-                f"{available / 2**30:,.0f}. Use a smaller model, or fewer updates at once.",
+                f"{largest / 2**30:,.0f}. Use a smaller model, or fewer updates at once.",
                 ("protocol",),
             )
     return setup
+
+
+def _device(resources: Resources) -> str:
+    """A cluster with no worker yet can't tell whether it has GPUs, so one is asked for first."""
+    left_open, now = (
+        resources.device is None and resources.gpus_per_actor is None,
+        capacity.available(),
+    )
+    if left_open and now.grows and not now.room(resources):
+        capacity.await_a_worker(resources.threads_per_actor)
+    return capacity.available().device_for(resources)
+
+
+def _fitted(setup: Setup, side_by_side: int) -> Resources:
+    calls, memory = setup.scenario.protocol.at_once, None
+    if setup.device != "cpu" and setup.plan.stack > 1:
+        calls = ceil(calls / setup.plan.stack) + 1  # One more evaluates.
+    if setup.device == "cuda":
+        needs = gpu_memory_of_actor(setup), gpu_memory_of_server(setup)
+        memory = GpuMemory(capacity.gpu_memory(), *needs)
+    return fit(setup.scenario.resources, capacity.available(), calls, memory, side_by_side)
 
 
 def set_up_source(source: Source, changes: Sequence[str] = ()) -> Setup:
@@ -58,7 +79,8 @@ def set_up_again(stored: Block, label: str, load: Loader | None = None) -> Setup
     """Set up a stored scenario. A smaller machine uses fewer actors, with the same result."""
     with locating(stored, label):
         resources = Resources.model_validate(stored.get("resources", {}))
-    if resources.actors and resources.actors > connection.available().room(resources, grown=True):
+    now = capacity.available()
+    if resources.actors and resources.actors > now.room(resources) and not now.grows:
         stored["resources"]["actors"] = None
     return set_up(stored, label, load)
 

@@ -13,9 +13,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from fedray.actors.cluster.resources import Capacity, Machine
+from fedray.actors.cluster.limits import free_memory
+from fedray.actors.cluster.resources import Machine
 from fedray.core.errors import InputError, RunError
 
 # Ray reads these when it is imported, and its processes inherit them.
@@ -38,10 +37,10 @@ TUNING = {
     "RAY_max_direct_call_object_size": str(4 * 2**20),
     "RAY_worker_niceness": "0",
 }
-LARGEST_STORE = 8 * 2**30
+# On macOS, Ray refuses more than 2 GiB.
+LARGEST_STORE = (2 if sys.platform == "darwin" else 8) * 2**30
 # Ray adds some 62 characters to make socket paths, which may have 107.
 LONGEST_TEMP_DIR = 25
-MOST_NODES_OF_A_KIND = 10_000
 
 
 def running() -> bool:
@@ -50,24 +49,6 @@ def running() -> bool:
 
 def in_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-
-
-def available() -> Capacity:
-    """What a run can count on: this machine, or the Ray that is already running."""
-    if not running():
-        return Capacity([Machine.here()])
-    from ray._private.state import state
-
-    def machine(resources: Any) -> Machine:
-        return Machine(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
-
-    nodes = [machine(node["Resources"]) for node in sys.modules["ray"].nodes() if node["Alive"]]
-    at_most = [
-        machine(kind.resources)
-        for kind in getattr(state.get_cluster_config(), "node_group_configs", ())
-        for _ in range(kind.max_count if kind.max_count >= 0 else MOST_NODES_OF_A_KIND)
-    ]
-    return Capacity(nodes, at_most if len(at_most) > len(nodes) else ())
 
 
 def join(address: str | None) -> None:
@@ -163,7 +144,7 @@ def ensure_running(machine: Machine | None = None) -> None:
 
 
 def _store_bytes() -> int:
-    return max(2**27, min(LARGEST_STORE, int(0.3 * psutil.virtual_memory().available)))
+    return max(2**27, min(LARGEST_STORE, int(0.3 * free_memory())))
 
 
 def _clean_up_at_exit(scratch: str) -> None:

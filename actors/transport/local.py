@@ -1,8 +1,6 @@
-"""Shortcuts between the server and the client actors on its own node (Linux only).
+"""Pipes and shared memory between processes of one user on one node (Linux only).
 
-A Ray call costs several milliseconds on a busy machine, as much as training a batch of small
-clients, so calls go through a pair of pipes. Uploads are written into shared memory. Neither has a
-name in the file system, so both end with their last process, however that ends.
+Neither has a name in the file system, so both end with their last process, however that ends.
 """
 
 import mmap
@@ -14,9 +12,8 @@ from heapq import heappop, heappush
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fedray.core.arrays import Array
+import torch
+from torch import Tensor
 
 AVAILABLE = sys.platform == "linux"
 
@@ -78,14 +75,14 @@ class BufferAddress(NamedTuple):
     handle: Handle
     width: int
 
-    def open(self) -> Array:
+    def open(self) -> Tensor:
         with open(self.handle.open(os.O_RDWR), "r+b") as file:
             memory = mmap.mmap(file.fileno(), 0)
-        return np.frombuffer(memory, dtype=np.float32).reshape(-1, self.width)
+        return torch.frombuffer(memory, dtype=torch.float32).view(-1, self.width)
 
 
 class SharedBuffer:
-    """A matrix in shared memory. A job has a row from when it is sent until it is released."""
+    """A matrix in shared memory. Only the rows that are used take memory."""
 
     def __init__(self, rows: int, width: int) -> None:
         self.descriptor = os.memfd_create("fedray-uploads")
@@ -97,10 +94,14 @@ class SharedBuffer:
         self.slots: dict[int, int] = {}
         """By the jobs' serial numbers."""
 
-    def acquire(self, serials: list[int]) -> dict[int, int]:
-        slots = {serial: heappop(self.free) for serial in serials}
-        self.slots |= slots
-        return slots
+    def acquire(self, count: int) -> list[int]:
+        """So many rows in rising order, or none if too few are free."""
+        return [heappop(self.free) for _ in range(count * (count <= len(self.free)))]
+
+    def assign(self, slot: int, serial: int) -> Tensor:
+        """An acquired row, which holds that job's upload until it is released."""
+        self.slots[serial] = slot
+        return self.matrix[slot]
 
     def release(self, serial: int) -> None:
         if serial in self.slots:

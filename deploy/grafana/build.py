@@ -92,11 +92,14 @@ def several_runs():
 def cluster():
     running = 'and on (run, instance) fedray_run_status{status="running"} == 1'
     by_phase = f"sum by (phase) ({rate('phase_seconds_total')})"
+    busy = f"sum({rate('actor_busy_seconds_total')}) / sum({rate('actor_seconds_total')})"
     return [
         curve("Runs", "none", {"{{status}}": "sum by (status) (fedray_run_status)"}),
         curve("Updates a second", "cps", {"all runs": f"sum({rate('updates_total')})"}),
         curve("Servers' time by phase", "none", {"{{phase}}": by_phase}),
         curve("Client actors at work", "none", {"actors": f"sum(fedray_actors {running})"}),
+        curve("Actors' busy share", SHARE, {"all runs": busy}),
+        curve("Jobs waiting for an actor", "none", {"{{run}}": f"fedray_queued_jobs {running}"}),
         curve("Actor restarts", "none", {"{{run}}": "fedray_actor_restarts_total"}),
         curve("GPU memory", "bytes", {"{{run}}": f"fedray_gpu_memory_bytes {running}"}),
     ]

@@ -1,5 +1,6 @@
 # Push the image of deploy/Dockerfile where the cluster can pull it, name it below, and provide the
 # volume claim fedray-runs. Only the head mounts it: workers need no shared disk.
+# It needs KubeRay 1.5.1 or later.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -13,7 +14,7 @@ spec:
     rayVersion: 2.61.0
     authOptions: {mode: token}
     headGroupSpec:
-      # It runs the driver and the parameter servers, and no clients.
+      # It runs only the driver. Each run's server goes where its client actors are.
       rayStartParams: {num-cpus: "0"}
       template:
         metadata:
@@ -28,7 +29,7 @@ spec:
                 - {name: dashboard, containerPort: 8265}
                 - {name: fedray-metrics, containerPort: 9464}
               resources:
-                limits: {cpu: "8", memory: 32Gi}
+                limits: {cpu: "2", memory: 16Gi}
               volumeMounts:
                 - {name: runs, mountPath: /runs}
           volumes:

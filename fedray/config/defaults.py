@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from fedray.config.groups import AttackerGroup, Group
 from fedray.config.pretraining import Surrogate, WarmStart
-from fedray.config.scenario import Resources, Scenario
+from fedray.config.scenario import Scenario
 from fedray.core.errors import InputError, under
 from fedray.core.settings import updated
 from fedray.models.base import MODELS
@@ -22,14 +22,15 @@ SURROGATE_ROUNDS = 20
 
 Loader = Callable[[Data, str | None], Task]
 """Loads a task, given the data's settings and the column that names the clients."""
-Fitter = Callable[[Resources, int], Resources]
-"""Chooses a run's resources, given those requested and the number of concurrent jobs."""
 AnyGroup = TypeVar("AnyGroup", bound=Group)
 Pretraining = TypeVar("Pretraining", bound=WarmStart)
 
 
-def with_defaults(scenario: Scenario, load: Loader, fit: Fitter) -> tuple[Scenario, Task]:
-    """Return the complete scenario, and its data in the form that the model reads."""
+def with_defaults(scenario: Scenario, load: Loader, device: str) -> tuple[Scenario, Task]:
+    """Return the scenario, and its data in the form that the model reads.
+
+    Only the number and size of its actors are left, as those follow from the model's size.
+    """
     scenario = _from_other_blocks(scenario)
     clients, protocol = scenario.clients, scenario.protocol
     assert scenario.model is not None
@@ -41,7 +42,7 @@ def with_defaults(scenario: Scenario, load: Loader, fit: Fitter) -> tuple[Scenar
         count = clients.count or clients.partition.default_clients(task)
     with under("protocol"):
         protocol = updated(protocol, **protocol.defaults(count))
-    resources = fit(scenario.resources, protocol.at_once)
+    resources = updated(scenario.resources, device=device)
     clients = updated(clients, count=count)
     return updated(scenario, clients=clients, protocol=protocol, resources=resources), task
 

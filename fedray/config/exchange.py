@@ -14,6 +14,8 @@ class ExchangeSettings(Kind):
     payload_kind: ClassVar[PayloadKind] = "weights"
     scores_honest_clients: ClassVar[bool] = False
     """Whether its metrics are means over the honest clients' local models."""
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """Optional libraries whose versions can change its results."""
     # The defaults that it sets for other blocks:
     train_defaults: ClassVar[dict[str, Any]] = {}
     public_fraction: ClassVar[float] = 0.0
@@ -35,3 +37,11 @@ class ExchangePlan:
     """The number of frozen weights, which are sent to each actor once."""
     leak: str | None = None
     """How clients' data bypasses the defense chain, if it does. There is then no epsilon."""
+    stack: int = 1
+    """How many jobs train at once, in the widest stack."""
+    stateful: bool = False
+    """Whether every job leaves its client a state."""
+    client_size: int = 0
+    """The weights of the largest model, where clients keep their own."""
+    stacks_evaluation: bool = False
+    """Whether evaluation jobs train too."""

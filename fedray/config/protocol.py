@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Protocol
 import numpy as np
 
 from fedray.core.arrays import Array, State
-from fedray.core.jobs import Job, Upload
+from fedray.core.jobs import Job
 from fedray.core.kinds import Family, Kind
 
 PROTOCOLS = Family("protocols", "protocol", default="sync")
@@ -21,7 +21,7 @@ class Traffic(Protocol):
     def in_flight(self) -> int: ...
 
     @property
-    def arrived(self) -> list[Upload]: ...
+    def arrived(self) -> list[Job]: ...
 
     def top_up(self, count: int, deadline: float | None = None) -> None: ...
 

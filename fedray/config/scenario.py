@@ -1,15 +1,16 @@
 """A scenario: all the settings that determine a run."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+import torch
+from pydantic import AfterValidator, Field, model_validator
 
 from fedray.config.exchange import EXCHANGES, AnyExchange
 from fedray.config.groups import AttackerGroup, Clients
 from fedray.config.pretraining import Surrogate, WarmStart
 from fedray.config.protocol import PROTOCOLS, AnyProtocol
 from fedray.config.server import ServerSettings
-from fedray.core.errors import Key
+from fedray.core.errors import InputError, Key
 from fedray.core.settings import Count, FilePath, Name, Positive, Settings
 from fedray.models.base import AnyModel
 from fedray.policies.defenses.base import AnyStage
@@ -34,15 +35,49 @@ class Checkpoint(Settings):
     """The interval in seconds of wall-clock time."""
 
 
+def _device(name: str) -> str:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = torch.device("meta")
+    if device.type == "meta":
+        raise InputError(f"{name!r} is no device that torch computes on. Try cpu or cuda.")
+    if device.index:
+        raise InputError(f"write {device.type}, and choose cards with CUDA_VISIBLE_DEVICES.")
+    return device.type
+
+
+Device = Annotated[str, AfterValidator(_device)]
+
+
 class Resources(Settings):
+    device: Device | None = None
+    """A torch device, such as `cpu` or `cuda`. By default a GPU where there is one."""
+    server_device: Device | None = None
+    """Where attacks on uploads and the defense run: `device`, or `cpu`. By default `device`, unless
+    a round would take over half of a GPU's memory."""
     actors: Count | None = None
-    """Client actors; by default as many as the cores allow, up to 8 or one per GPU."""
+    """Client actors; by default as many as cores and GPU memory allow, up to 8 or one per GPU."""
     gpus_per_actor: Annotated[float, Field(ge=0, le=1)] | None = None
     """By default all available GPUs, shared evenly. It also caps an actor's GPU memory."""
     spread: bool = True
     """Reserve more than `gpus_per_actor` if that spreads the actors over more GPUs."""
     threads_per_actor: Count = 1
     """Unlike the number of actors, this changes the result's last bits."""
+
+    @model_validator(mode="after")
+    def _keys_fit_together(self) -> Self:
+        wants_gpu = self.device == "cuda"
+        if (
+            self.device
+            and self.gpus_per_actor is not None
+            and bool(self.gpus_per_actor) != wants_gpu
+        ):
+            message = f"must be {'above 0' if wants_gpu else '0'} with the device {self.device}."
+            raise InputError(message, ("gpus_per_actor",))
+        if self.server_device not in (None, "cpu", self.device):
+            raise InputError("must be `cpu`, or the same as `device`.", ("server_device",))
+        return self
 
 
 class Scenario(Settings):

@@ -45,6 +45,18 @@ class Setup:
     def first_weights(self) -> dict[str, Array] | None:
         return self.pretrained.get("warm_start", self.initial)
 
+    @property
+    def device(self) -> str:
+        return self.scenario.resources.device or "cpu"
+
+    @property
+    def server_device(self) -> str:
+        return self.scenario.resources.server_device or self.device
+
+    def on(self, device: str) -> "Setup":
+        """A copy whose task makes its batches on the device."""
+        return replace(self, task=self.task.on(device))
+
     def for_clients(self) -> "Setup":
         """A copy without the path to the pretrained model's files."""
         return replace(self, task=self.task.for_clients())

@@ -6,11 +6,15 @@ The package's `__init__` adds MKL_CBWR, which must be set before the first matri
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from fedray.core.errors import RunError
+
+# Its settings are properties that its type hints leave out.
+deterministic: Any = torch.utils.deterministic
 
 
 def pin_arithmetic(threads: int) -> None:
@@ -23,6 +27,7 @@ def pin_arithmetic(threads: int) -> None:
 def pinned_arithmetic(threads: int) -> Iterator[None]:
     """Pin the arithmetic for a run in the user's process, and restore its settings afterwards."""
     before = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+    fills = deterministic.fill_uninitialized_memory
     try:
         with threadpool_limits(user_api="blas"):
             pin_arithmetic(threads)
@@ -30,24 +35,30 @@ def pinned_arithmetic(threads: int) -> Iterator[None]:
     finally:
         torch.set_num_threads(before[0])
         torch.use_deterministic_algorithms(before[1])
+        deterministic.fill_uninitialized_memory = fills
 
 
-def training_device(wants_gpu: bool) -> str:
-    if not wants_gpu:
-        return "cpu"
-    if not torch.cuda.is_available():
-        raise RunError(
-            f"the run was given a GPU, but torch {torch.__version__} can't use it. Check that "
-            "machine's driver and its build of torch, or ask for CPUs with "
-            "`resources: {gpus_per_actor: 0}` in a new run."
-        )
+def use_device(device: str) -> None:
+    """Make the device's arithmetic repeatable. Raises RunError if this process can't use it."""
+    if device == "cpu":
+        return
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    try:
+        # Norms and distances need float64.
+        torch.zeros(1, dtype=torch.float64, device=device).item()
+    except Exception as error:
+        raise RunError(
+            f"the run was given the device {device}, but torch {torch.__version__} can't use it "
+            f"({str(error).strip().splitlines()[0][:150]}). Check that machine's driver and its "
+            "build of torch, or ask for CPUs with `resources: {device: cpu}` in a new run."
+        ) from error
     torch.use_deterministic_algorithms(True)
-    return "cuda"
+    deterministic.fill_uninitialized_memory = False
 
 
-def device_name(wants_gpu: bool) -> str:
-    if wants_gpu and torch.cuda.is_available():
-        return torch.cuda.get_device_name()
-    # Another instruction set rounds differently, and training magnifies that.
-    return f"cpu ({torch.backends.cpu.get_cpu_capability()})"
+def device_name(device: str) -> str:
+    if device == "cpu":
+        # Another instruction set rounds differently, and training magnifies that.
+        return f"cpu ({torch.backends.cpu.get_cpu_capability()})"
+    is_gpu = torch.device(device).type == "cuda" and torch.cuda.is_available()
+    return torch.cuda.get_device_name() if is_gpu else device

@@ -18,7 +18,7 @@ _count = 1
 
 
 def use_helpers(count: int) -> None:
-    """Use `count` threads. The clients' cores are idle while the server aggregates."""
+    """Use `count` threads. A round can't begin until the last one has been aggregated."""
     global _helpers, _count
     _helpers, _count = ThreadPoolExecutor(count) if count > 1 else None, count
 

@@ -25,6 +25,10 @@ class RunError(RuntimeError):
     """A run stopped for a reason other than its input."""
 
 
+class ServerLost(RunError):
+    """A run's parameter server died, or its node did. The run can go on from its checkpoint."""
+
+
 @contextmanager
 def under(*key: str | int, root: bool = False) -> Iterator[None]:
     """Prefix `key` to the keys of input errors raised inside. With `root` it is the last prefix."""

@@ -1,6 +1,7 @@
 """Norms, distances and order statistics of the rows of a matrix.
 
 Columns are processed a block at a time, so that no function needs a second copy of a large matrix.
+On a device the blocks are larger, and nothing here waits for a value.
 """
 
 from collections.abc import Callable
@@ -12,11 +13,21 @@ from torch import Tensor
 from fedray.core.blocks import over_blocks
 
 BLOCK = 16_384
+DEVICE_BLOCK_VALUES = 2**24
+
+
+def _device_blocks(rows: Tensor) -> list[slice]:
+    width = max(BLOCK, DEVICE_BLOCK_VALUES // max(1, len(rows)))
+    return [slice(start, start + width) for start in range(0, rows.shape[1], width)]
 
 
 def norms(rows: Tensor) -> Tensor:
     """Float64 norms. Float32 rows get a finite norm exactly if all their values are finite."""
     result: Tensor
+    if not rows.is_cpu:
+        parts = [rows[:, columns].double().norm(dim=1) for columns in _device_blocks(rows)]
+        result = parts[0] if len(parts) == 1 else torch.stack(parts).norm(dim=0)
+        return result
     if rows.shape[1] <= BLOCK:
         result = torch.linalg.vector_norm(rows, dim=1).double()
     else:
@@ -31,6 +42,12 @@ def norms(rows: Tensor) -> Tensor:
 
 def gram(rows: Tensor, offset: Tensor | None = None) -> Tensor:
     """The pairwise inner products of `rows + offset`, in float64 and exactly symmetric."""
+    if not rows.is_cpu:
+        total = rows.new_zeros(len(rows), len(rows), dtype=torch.float64)
+        for part in _device_blocks(rows):
+            block = rows[:, part].double() + (0 if offset is None else offset[part])
+            total.addmm_(block, block.T)
+        return total.triu() + total.triu(1).T
     values, shift = rows.numpy(force=True), None if offset is None else offset.numpy(force=True)
     products = np.zeros((len(rows), len(rows)))
     with np.errstate(all="ignore"):
@@ -41,7 +58,7 @@ def gram(rows: Tensor, offset: Tensor | None = None) -> Tensor:
                 wide += shift[columns]
             # NumPy sees that this is symmetric, and computes half of it.
             products += wide @ wide.T
-    return torch.from_numpy(products).to(rows.device)
+    return torch.from_numpy(products)
 
 
 def squared_distances(rows: Tensor) -> Tensor:
@@ -59,9 +76,9 @@ def cosines(rows: Tensor, offset: Tensor | None = None) -> Tensor:
 
 
 def clip(rows: Tensor, bound: float) -> Tensor:
-    """Scale each row by min(1, bound / its norm). Returns `rows` itself if none is too long."""
+    """Scale each row by min(1, bound / its norm). It may return `rows` itself."""
     lengths = norms(rows)
-    if not (lengths > bound).any():
+    if rows.is_cpu and not (lengths > bound).any():
         return rows
     factors = torch.where(lengths > bound, bound / lengths, 1.0)
     return rows * factors.to(rows.dtype)[:, None]
@@ -83,16 +100,19 @@ def combine(rows: Tensor, factors: Tensor) -> Tensor:
         for index, factor in used:
             part.add_(block[index], alpha=factor)
 
-    over_blocks(add_up, len(total), 8 * BLOCK)
+    over_blocks(add_up, len(total), 8 * BLOCK if rows.is_cpu else len(total))
     return total
 
 
 def by_rank(rows: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
     """`reduce` gets [coordinates, rows] blocks with each coordinate's values sorted."""
+    if not rows.is_cpu:
+        blocks = (rows[:, columns].T.sort(dim=1).values for columns in _device_blocks(rows))
+        return torch.cat([reduce(block).to(rows) for block in blocks])
 
     def ranked(columns: slice) -> Tensor:
         # NumPy's vectorised sort is several times faster than torch's on a CPU.
-        values = np.array(rows[:, columns].cpu().numpy().T, order="C")
+        values = np.array(rows[:, columns].numpy().T, order="C")
         values.sort(axis=1)
         return reduce(torch.from_numpy(values)).to(rows)
 
@@ -103,8 +123,10 @@ def trimmed_mean(rows: Tensor, trim: int) -> Tensor:
     kept = len(rows) - 2 * trim
 
     def middle_mean(ranked: Tensor) -> Tensor:
-        sums = np.einsum("ij->i", ranked.numpy()[:, trim : trim + kept], dtype=np.float64)
-        return torch.from_numpy(sums / kept)
+        middle = ranked[:, trim : trim + kept]
+        if not middle.is_cpu:
+            return middle.sum(dim=1, dtype=torch.float64) / kept
+        return torch.from_numpy(np.einsum("ij->i", middle.numpy(), dtype=np.float64) / kept)
 
     return by_rank(rows, middle_mean)
 

@@ -1,11 +1,14 @@
-"""The two records that pass between the server and the clients: a job, and its upload."""
+"""What passes between the server and the workers: jobs, and their results."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from fedray.core.arrays import Array, State
+from torch import Tensor
+
+from fedray.core.arrays import State
+from fedray.core.devices import host_state
 
 
 class Job(NamedTuple):
@@ -17,8 +20,8 @@ class Job(NamedTuple):
     arrives_at: float
     serial: int
     client: int
-    number: int | None
-    """How many jobs the client had before. None asks it to evaluate its own model."""
+    number: int
+    """How many jobs the client had before."""
     dispatched_round: int
     dispatched_at: float = 0.0
     entry: int | None = None
@@ -42,7 +45,7 @@ class Job(NamedTuple):
 @dataclass(slots=True)
 class Upload:
     job: Job
-    values: Array
+    values: Tensor
     """All parts of the payload in one float32 vector."""
     loss: float
     state: State | None = None
@@ -52,8 +55,38 @@ class Upload:
     fell_back: bool = False
     """Whether an informed attack had too few updates to work from, and did nothing."""
 
+    def move_state_to_host(self) -> None:
+        """What an attack keeps stays exactly as it is."""
+        if self.state:
+            items = self.state.items()
+            self.state = {
+                key: part if key == "attacks" else host_state(part) for key, part in items
+            }
 
-def grouped(jobs: Sequence[Job], key: Callable[[Job], object]) -> list[list[Job]]:
+
+class EvaluationJob(NamedTuple):
+    """One part of the evaluation of a version."""
+
+    version: int
+    serial: int
+    """Its place in that evaluation."""
+    part: int
+    """A chunk of the held-out rows, or a client whose own model is scored."""
+    rows: int
+    state: State | None = None
+
+
+class Measurement(NamedTuple):
+    job: EvaluationJob
+    found: Any
+    """On the host. Only the exchange that made the job reads it."""
+
+
+AnyJob = TypeVar("AnyJob", Job, EvaluationJob)
+Versions = Mapping[int, Tensor]
+
+
+def grouped(jobs: Sequence[AnyJob], key: Callable[[AnyJob], object]) -> list[list[AnyJob]]:
     groups = defaultdict(list)
     for job in jobs:
         groups[key(job)].append(job)
@@ -61,38 +94,61 @@ def grouped(jobs: Sequence[Job], key: Callable[[Job], object]) -> list[list[Job]
 
 
 class ExchangeClient(Protocol):
-    """The client half of an exchange. It keeps nothing from one call to the next."""
+    """The workers' half of an exchange. It keeps nothing from one call to the next."""
 
     def work(
-        self, jobs: Sequence[Job], versions: Mapping[int, Array], out: Array | None = None
+        self, jobs: Sequence[Job], versions: Versions, out: Tensor | None = None
     ) -> list[Upload]:
-        """Return the uploads in any order. They may be views of `out`, which has a row a job."""
+        """Return the uploads in any order. It may use the rows of `out` for them, in that order."""
         ...
+
+    def evaluate(self, jobs: Sequence[EvaluationJob], versions: Versions) -> list[Measurement]: ...
 
 
 ClientBuilder = Callable[[str], ExchangeClient]
-"""Builds the client half, given a device's name."""
+"""Builds the workers' half, given a device's name."""
 
 
 class WorkerStatus(NamedTuple):
+    """Counts are those since the previous status."""
+
     actors: int
     lost_actors: int = 0
-    """How many actors were lost since the previous status."""
     gpu_bytes: int = 0
+    busy_seconds: float = 0.0
+
+
+@dataclass
+class Backlog:
+    """Jobs that no worker has taken yet, each list in order of need."""
+
+    training: list[Job]
+    evaluation: list[EvaluationJob]
+    urgent_training: int
+    """So many come first because the open round needs them."""
+    urgent_evaluation: int
+    """So many come next because they are overdue."""
 
 
 class Workers(Protocol):
-    """Runs the client halves, on Ray actors or in this process."""
+    """Runs jobs, on Ray actors or in this process."""
 
+    overlaps: bool
+    """Whether jobs go on while the server does something else."""
     width: int
-    """How many jobs it can run in parallel."""
+    """How many jobs it takes to keep it busy."""
 
     def load(self, build: ClientBuilder, largest_message: int) -> None:
         """`largest_message` is about the bytes of one job's download or upload."""
         ...
 
-    def work(self, jobs: Sequence[Job], versions: Mapping[int, Array]) -> list[Upload]:
-        """Return the uploads in any order. `versions` has all models that pending jobs need."""
+    def exchange(
+        self, backlog: Backlog, versions: Versions, wait: bool
+    ) -> tuple[Sequence[Job | EvaluationJob], Sequence[Upload | Measurement]]:
+        """Take jobs as far as there is room. Returns those, and the results that are ready.
+
+        With `wait` it returns once there is a result. `versions` has all that any job needs.
+        """
         ...
 
     def release(self, job: Job) -> None:

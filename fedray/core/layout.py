@@ -1,6 +1,5 @@
 """How a model's tensors are laid out in one flat float32 vector."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 
 from fedray.core.arrays import Array
 from fedray.core.buffers import changing_tensors
+from fedray.core.devices import Values, as_tensor
 from fedray.core.errors import InputError
 from fedray.core.payload import Payload
 
@@ -100,9 +100,8 @@ def gather(tensors: list[Tensor], out: Tensor | None = None) -> Tensor:
 
 
 @torch.no_grad()
-def scatter(tensors: list[Tensor], flat: Tensor | Array) -> None:
-    with warnings.catch_warnings(action="ignore"):  # It may be read-only, and is only read.
-        parts = torch.as_tensor(flat).split([tensor.numel() for tensor in tensors])
+def scatter(tensors: list[Tensor], flat: Values) -> None:
+    parts = as_tensor(flat).split([tensor.numel() for tensor in tensors])
     for tensor, part in zip(tensors, parts, strict=True):
         tensor.copy_(part.view_as(tensor))
 
@@ -111,7 +110,7 @@ def flatten(model: nn.Module) -> Tensor:
     return gather(travelling(model))
 
 
-def assign(model: nn.Module, flat: Tensor | Array) -> None:
+def assign(model: nn.Module, flat: Values) -> None:
     scatter(travelling(model), flat)
 
 

@@ -14,13 +14,23 @@ SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 SEQUENCES = (list, tuple, set, frozenset, torch.Size)
 MAPPINGS = (dict, OrderedDict, Counter)
 DEFAULT_FACTORIES = (None, int, float, list, set, dict, deque)
-TENSORS = (torch.Tensor, torch.nn.Parameter)
 Selector = Callable[[Any], bool]
+
+
+def is_plain_tensor(value: Any) -> bool:
+    """A subclass would come back without what it adds, unless it is a device's own."""
+    if not isinstance(value, torch.Tensor):
+        return False
+    return type(value) in (torch.Tensor, torch.nn.Parameter) or not value.is_cpu
 
 
 def shares_memory(rows: torch.Tensor, value: Any) -> bool:
     """Whether a tensor or an array is a view into the storage of `rows`."""
     storage = rows.untyped_storage()
+    if isinstance(value, torch.Tensor) and not (value.is_cpu and rows.is_cpu):
+        return value.untyped_storage() is storage
+    if not rows.is_cpu:
+        return False
     address = value.data_ptr() if isinstance(value, torch.Tensor) else np.asarray(value).ctypes.data
     return bool(0 <= address - storage.data_ptr() < storage.nbytes())
 
@@ -44,7 +54,7 @@ def _copy(value: Any, clone: Selector) -> Any:
     kind: Any = type(value)
     if kind in SCALARS:
         return value
-    if kind in TENSORS:
+    if is_plain_tensor(value):
         if value.layout != torch.strided or value.is_quantized or value.grad_fn is not None:
             raise TypeError("a tensor that is sparse, quantized or not detached from its graph")
         return value.detach().clone() if clone(value) else value

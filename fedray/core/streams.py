@@ -27,7 +27,7 @@ def stream(seed: int, purpose: str, *ids: int | str) -> np.random.Generator:
 
 
 def normal_like(tensor: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
-    """Standard normal noise with the tensor's shape, type and device."""
+    """Standard normal noise with the tensor's shape and type. Every device gets the same."""
     noise = rng.standard_normal(tuple(tensor.shape), dtype=np.float32)
     return torch.from_numpy(noise).to(tensor)
 
@@ -35,10 +35,11 @@ def normal_like(tensor: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
 @contextmanager
 def torch_seeded(rng: np.random.Generator, device: str = "cpu") -> Iterator[None]:
     """Seed torch's global generators from `rng` temporarily, as layers take no generator."""
-    seed = int(rng.integers(2**63))
-    on_gpu = device == "cuda"
-    with torch.random.fork_rng(devices=[0] if on_gpu else []):
+    seed, kind = int(rng.integers(2**63)), torch.device(device).type
+    backend = None if kind == "cpu" else torch.get_device_module(kind)
+    devices = [torch.device(device).index or 0] if backend else []
+    with torch.random.fork_rng(devices, device_type=kind if backend else "cuda"):
         torch.default_generator.manual_seed(seed)
-        if on_gpu:
-            torch.cuda.manual_seed(seed)
+        if backend:
+            backend.manual_seed_all(seed)
         yield

@@ -11,7 +11,7 @@ from fedray.core.arrays import State
 
 @dataclass(frozen=True)
 class Updates:
-    """One round's uploads in arrival order. Every field has one entry a row."""
+    """One round's uploads in arrival order. Each field has one entry a row, on the rows' device."""
 
     rows: Tensor
     """[n, d] and finite. Never change it in place."""
@@ -36,8 +36,10 @@ class Updates:
         return len(self.rows)
 
     def select(self, keep: Tensor) -> "Updates":
+        keep = keep.cpu()
         tensors = self.rows, self.clients, self.staleness, self.weights, self.damping
-        rows, clients, staleness, weights, damping = (tensor[keep] for tensor in tensors)
+        index = keep.nonzero()[:, 0].to(self.rows.device)
+        rows, clients, staleness, weights, damping = (one.index_select(0, index) for one in tensors)
         reports = tuple(compress(self.reports, keep.tolist()))
         return Updates(rows, clients, staleness, weights, damping, reports)
 
@@ -46,7 +48,7 @@ class Updates:
 
         A merged row has its members' mean damping and their largest staleness.
         """
-        members = torch.nn.functional.one_hot(groups).T
+        members = torch.nn.functional.one_hot(groups).T.to(self.rows.device)
         shares = members.double() / members.sum(dim=1, keepdim=True)
         staleness = (members * self.staleness).amax(dim=1)
         rows, damping = shares.to(self.rows) @ self.rows, shares @ self.damping
@@ -55,7 +57,5 @@ class Updates:
         )
 
     def damped(self) -> "Updates":
-        if (self.damping == 1).all():
-            return self
         rows = self.rows * self.damping.to(self.rows)[:, None]
         return replace(self, rows=rows, damping=torch.ones_like(self.damping))

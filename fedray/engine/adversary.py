@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Sequence
+from itertools import compress
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fedray.config.setup import Setup
-from fedray.core.arrays import Array, State
+from fedray.core import geometry
+from fedray.core.arrays import State
 from fedray.core.jobs import Job, Upload
 from fedray.core.shapes import checked_like
 from fedray.core.streams import stream
@@ -23,7 +24,7 @@ class UploadAttacks:
         self.setup, self.size = setup, size
         self.protocol = setup.scenario.protocol
         self.memory = max(SHORTEST_MEMORY, self.protocol.updates_a_round)
-        self.seen: dict[int, deque[Array]] = {}
+        self.seen: dict[int, deque[Tensor]] = {}
         """By attacker group, the latest updates that it may work from."""
         self.watch_from = {
             index: min(firsts)
@@ -31,14 +32,19 @@ class UploadAttacks:
             if (firsts := [entry.rounds.first for entry in group.schedule if entry.informed])
         }
 
-    def rewrite(self, round_: int, uploads: Sequence[Upload]) -> None:
-        """In place. Under sync the attackers see all uploads first, otherwise only earlier ones."""
+    def rewrite(self, round_: int, uploads: Sequence[Upload], rows: Tensor) -> None:
+        """In place. Under sync the attackers see all uploads first, otherwise only earlier ones.
+
+        `rows` is the matrix of the uploads' values.
+        """
         watchers = [group for group, first in self.watch_from.items() if first <= round_]
-        synchronous = self.protocol.synchronous
-        for upload in uploads if watchers and synchronous else ():
+        synchronous, finite = self.protocol.synchronous, [False] * len(uploads)
+        if watchers:
+            finite = geometry.norms(rows[:, : self.size]).isfinite().cpu().tolist()
+        for upload in compress(uploads, finite) if synchronous else ():
             self._watch(watchers, upload)
-        for upload in uploads:
-            if watchers and not synchronous:
+        for upload, visible in zip(uploads, finite, strict=True):
+            if visible and not synchronous:
                 self._watch(watchers, upload)
             if upload.job.entry is not None:
                 self._attack(upload, self._view(round_, upload.job, uploads))
@@ -52,11 +58,11 @@ class UploadAttacks:
         for group in watchers:
             omniscient = self.setup.scenario.attackers[group].knowledge == "omniscient"
             visible = job.entry is None if omniscient else self._group_of(job) == group
-            if visible and np.isfinite(update).all():
-                self.seen.setdefault(group, deque(maxlen=self.memory)).append(update.copy())
+            if visible:
+                self.seen.setdefault(group, deque(maxlen=self.memory)).append(update.clone())
 
     def _attack(self, upload: Upload, view: UploadView) -> None:
-        job, update = upload.job, torch.from_numpy(upload.values[: self.size])
+        job, update = upload.job, upload.values[: self.size]
         attacks, seen = self.setup.attacks_of(job), self.seen.get(self._group_of(job), ())
         acted = []
         for attack in attacks:
@@ -65,7 +71,7 @@ class UploadAttacks:
                 forged = attack.rewrite(update.clone(), view)
             else:
                 if len(seen) >= attack.fewest_seen:
-                    forged = attack.forge(torch.from_numpy(np.stack(list(seen))), view)
+                    forged = attack.forge(torch.stack(list(seen)), view)
                 if forged is None:
                     continue
             update[:] = checked_like(update, forged, f"the attack {attack.kind}")
@@ -76,7 +82,7 @@ class UploadAttacks:
         scenario, population = self.setup.scenario, self.setup.population
         group, count = self._group_of(job), self.protocol.updates_a_round
         knowledge = scenario.attackers[group].knowledge
-        assert job.entry is not None and job.number is not None
+        assert job.entry is not None
         if self.protocol.synchronous and knowledge != "own":
             attacked = (upload.job for upload in uploads if upload.job.entry is not None)
             attackers = sum(self._group_of(other) == group for other in attacked)

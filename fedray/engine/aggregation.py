@@ -9,6 +9,7 @@ from torch import Tensor
 from fedray.config.setup import Setup
 from fedray.core import geometry
 from fedray.core.arrays import State
+from fedray.core.devices import as_tensor
 from fedray.core.updates import Updates
 from fedray.engine.scheduler import Scheduler
 from fedray.exchanges.base import ExchangeServer
@@ -26,30 +27,28 @@ class Aggregator:
 
     def judge(self, round_: int, protocol_state: State) -> tuple[ChainResult, State, list[float]]:
         """The chain's result and next state, and the uploads' norms. Nothing is applied yet."""
-        protocol, uploads = self.scenario.protocol, self.scheduler.arrived
-        rows, *others = self._parts().values()
-        norms = geometry.norms(rows)
-        finite = torch.from_numpy(np.isfinite(norms.numpy()))
-        for part in others:
-            finite &= part.isfinite().all(dim=1)
+        protocol, uploads = self.scenario.protocol, self.scheduler.uploads
+        parts = self._parts().values()
+        rows, norms = next(iter(parts)), torch.stack(list(map(geometry.norms, parts))).cpu()
         model = self.exchange.global_weights()
         if model is not None and protocol.mixes_models:
             versions = self.scheduler.models.versions
-            starts = np.stack([versions[one.job.version][: len(model)] for one in uploads])
-            rows = rows + (torch.from_numpy(starts) - model)
+            starts = torch.stack([versions[one.job.version][: len(model)] for one in uploads])
+            rows = rows + (starts - model)
 
+        updates, undamped = self._updates(round_, rows)
         pools = protocol.pools([one.job.client for one in uploads], protocol_state)
         inputs = ChainInputs(
             ServerView(self.scenario.seed, round_, self.exchange.layout, model),
-            finite,
+            finite=torch.from_numpy(np.isfinite(norms.numpy()).all(axis=0)),
             attacked=torch.from_numpy(np.array([one.attack is not None for one in uploads])),
             pools=None if pools is None else torch.tensor(pools),
             trusted_update=partial(self.exchange.trusted_update, round_),
             divisor=protocol.divisor if self.scenario.server.weights == "equal" else None,
+            undamped=undamped,
         )
-        updates = self._updates(round_, rows)
         result, state = apply_chain(self.scenario.defense, updates, inputs, self.chain_state)
-        return result, state, norms.tolist()
+        return result, state, norms[0].tolist()
 
     def apply(self, round_: int, result: ChainResult, chain_state: State) -> bool:
         """False if the next model would not be finite."""
@@ -64,28 +63,33 @@ class Aggregator:
         return self.exchange.apply(parts, result.aggregated)
 
     def _parts(self) -> dict[str, Tensor]:
-        return self.setup.plan.payload.split(torch.from_numpy(self.scheduler.buffer.rows))
+        return self.setup.plan.payload.split(self.scheduler.buffer.rows)
 
-    def _updates(self, round_: int, rows: Tensor) -> Updates:
-        uploads = self.scheduler.arrived
-        staleness = [round_ - one.job.dispatched_round for one in uploads]
-        damping = np.array([self.scenario.protocol.damping(rounds) for rounds in staleness])
-        return Updates(
-            rows,
-            torch.from_numpy(np.array([one.job.client for one in uploads], dtype=np.int64)),
-            torch.from_numpy(np.array(staleness, dtype=np.int64)),
-            *self.exchange.weigh(self._weights(), torch.from_numpy(damping)),
-            tuple(one.report or {} for one in uploads),
+    def _updates(self, round_: int, rows: Tensor) -> tuple[Updates, bool]:
+        """Also returns whether every damping is 1."""
+        jobs = self.scheduler.arrived
+        clients, staleness = (
+            [job.client for job in jobs],
+            [round_ - job.dispatched_round for job in jobs],
         )
+        factors = np.array([self.scenario.protocol.damping(rounds) for rounds in staleness])
+        weights, damping = self.exchange.weigh(self._weights(), torch.from_numpy(factors))
+        table = np.array([clients, staleness, weights.numpy(), damping.numpy()], dtype=np.float64)
+        columns = as_tensor(table, rows.device)
+        reports = tuple(one.report or {} for one in self.scheduler.uploads)
+        updates = Updates(
+            rows, columns[0].long(), columns[1].long(), columns[2], columns[3], reports
+        )
+        return updates, bool((table[3] == 1).all())
 
     def _weights(self) -> Tensor:
         by_examples = self.scenario.server.weights == "examples"
-        counts = [one.job.rows if by_examples else 1 for one in self.scheduler.arrived]
+        counts = [job.rows if by_examples else 1 for job in self.scheduler.arrived]
         return torch.from_numpy(np.array(counts, dtype=np.float64))
 
     def _buffers(self, round_: int, rows: Tensor, result: ChainResult) -> Tensor:
         payload = self.setup.plan.payload
-        current = payload.split(torch.from_numpy(self.exchange.version[: payload.size]))["buffers"]
+        current = payload.split(self.exchange.version[: payload.size])["buffers"]
         if not (accepted := result.accepted).any():
             return current.clone()
         stages = [s for s in self.scenario.defense if round_ in s.rounds and not s.is_mean]
@@ -94,7 +98,7 @@ class Aggregator:
 
         def latest(rejected_by: set[str | None]) -> dict[int, Tensor]:
             outcomes = zip(self.scheduler.arrived, rows, result.rejected_by, strict=True)
-            return {one.job.client: row for one, row, stage in outcomes if stage in rejected_by}
+            return {job.client: row for job, row, stage in outcomes if stage in rejected_by}
 
         # A rule that needs several updates assumes that most of those that it sees are honest.
         majority_rules = {stage.label for stage in stages if stage.needs()[0] > 1}

@@ -1,6 +1,6 @@
 """The state of the attackers' schedules: which entry applies to a job, and who is forced in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fedray.config.setup import Setup
 from fedray.core.arrays import State
@@ -16,16 +16,17 @@ class AttackScheduler:
         self.rejected_in: dict[int, int] = {}
         """By group, the last round in which one of its attacked updates was rejected."""
 
-    def open_round(self, round_: int, metrics: Mapping[str, float]) -> None:
+    def open_round(self, round_: int, metrics: Callable[[], Mapping[str, float]]) -> None:
+        """`metrics` waits for the latest evaluation, so it is called only if that can matter."""
         for index, group in enumerate(self.groups):
             for place, entry in enumerate(group.schedule):
-                if round_ not in entry.rounds:
+                key, start, stop = (index, place), entry.start_when, entry.stop_when
+                if round_ not in entry.rounds or key in self.stopped:
                     continue
-                if entry.start_when is None or entry.start_when.holds(metrics):
-                    self.started.add((index, place))
-                stops = entry.stop_when is not None and entry.stop_when.holds(metrics)
-                if stops and (index, place) in self.started:
-                    self.stopped.add((index, place))
+                if key not in self.started and (start is None or start.holds(metrics())):
+                    self.started.add(key)
+                if key in self.started and stop is not None and stop.holds(metrics()):
+                    self.stopped.add(key)
 
     def close_round(self, updates: Sequence[UpdateRecord]) -> None:
         for update in updates:

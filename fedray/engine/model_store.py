@@ -2,19 +2,21 @@
 
 from collections import Counter
 
-from fedray.core.arrays import Array, State
+from torch import Tensor
+
+from fedray.core.arrays import State
 
 
 class ModelStore:
     """Keeps the latest version, and each older one until everyone who acquired it released it."""
 
     def __init__(self) -> None:
-        self.versions: dict[int, Array] = {}
+        self.versions: dict[int, Tensor] = {}
         self.holders: Counter[int] = Counter()
         self.latest: int | None = None
 
-    def publish(self, number: int, values: Array) -> None:
-        self.versions[number] = values
+    def publish(self, number: int, values: Tensor) -> None:
+        self.versions.setdefault(number, values)
         self.acquire(number)
         if self.latest is not None:
             self.release(self.latest)
@@ -29,7 +31,7 @@ class ModelStore:
             del self.holders[number], self.versions[number]
 
     def snapshot(self) -> State:
-        # Only the store itself holds the latest, and the next round replaces it.
+        # The store's own hold on the latest is left out, as a resumed run publishes it again.
         holders = self.holders - Counter({self.latest or 0: 1})
         return {number: (self.versions[number], count) for number, count in holders.items()}
 

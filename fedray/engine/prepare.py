@@ -1,10 +1,11 @@
 """From a scenario as written to a `Setup`. All that can be refused before a run is refused here."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from fedray.config.defaults import Fitter, Loader, with_defaults
+from fedray.config.defaults import Loader, with_defaults
 from fedray.config.population import populate
 from fedray.config.scenario import Resources, Scenario
 from fedray.config.setup import Setup
@@ -34,26 +35,32 @@ class TaskCache:
 def prepare(
     written: Scenario,
     load: Loader,
-    fit: Fitter,
+    device: str,
+    fit: Callable[[Setup], Resources],
     initial: dict[str, Array] | None = None,
     plugins: tuple[Plugin, ...] = (),
 ) -> Setup:
-    setup = _checked(*with_defaults(written, load, fit), initial, plugins)
+    """`fit` chooses the actors for a setup that is otherwise complete."""
+    setup = _checked(*with_defaults(written, load, device), initial, plugins)
+    setup = _with_resources(setup, fit(setup))
     scenario, pretraining = setup.scenario, {}
 
     def same_data(data: Data, _: str | None) -> Task:
         return load(scenario.data, scenario.clients.partition.owner_column())
 
-    def same_actors(_: Resources, at_once: int) -> Resources:
-        return updated(scenario.resources, actors=min(scenario.resources.actors or 1, at_once))
-
     for name in ("warm_start", "surrogate"):
         if (earlier := getattr(scenario, name)) is not None:
             with under(name):
                 own = Scenario.model_validate(earlier.document(scenario.model_dump(mode="json")))
-                filled = with_defaults(own, same_data, same_actors)
-                pretraining[name] = _checked(*filled, initial if own.init else None, plugins)
+                filled = with_defaults(own, same_data, device)
+                one = _checked(*filled, initial if own.init else None, plugins)
+            actors = min(scenario.resources.actors or 1, one.scenario.protocol.at_once)
+            pretraining[name] = _with_resources(one, updated(scenario.resources, actors=actors))
     return replace(setup, pretraining=pretraining)
+
+
+def _with_resources(setup: Setup, resources: Resources) -> Setup:
+    return replace(setup, scenario=updated(setup.scenario, resources=resources))
 
 
 def _checked(

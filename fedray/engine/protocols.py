@@ -176,7 +176,7 @@ class Basgd(Asynchronous):
         for job in self.arrivals(traffic):
             filled.update(self.pools([job.client], state))
             if len(filled) < buffers and self.timeout and traffic.now - since > self.timeout:
-                active, since = sorted({one.job.client for one in traffic.arrived}), traffic.now
+                active, since = sorted({one.client for one in traffic.arrived}), traffic.now
                 state.update({client: place % buffers for place, client in enumerate(active)})
                 filled = set(self.pools(active, state))
             if len(filled) == buffers:

@@ -1,8 +1,12 @@
-"""The virtual clock: jobs are dispatched, computed ahead, and arrive in order of virtual time."""
+"""The virtual clock: jobs are dispatched, and arrive in order of virtual time.
+
+The clock does not wait for uploads. A round's jobs all go to the work queue first, and their
+uploads are gathered when the round is full.
+"""
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import isfinite
 
 import numpy as np
@@ -11,50 +15,49 @@ from fedray.config.population import NONE
 from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
 from fedray.core.errors import RunError
-from fedray.core.jobs import Job, Upload, Workers
+from fedray.core.jobs import Job, Upload
 from fedray.core.phases import Phases
 from fedray.core.state import copy_state
 from fedray.core.streams import stream
 from fedray.engine.attack_scheduler import AttackScheduler
-from fedray.engine.model_store import ModelStore
 from fedray.engine.sampling import ClientSampler
 from fedray.engine.update_buffer import UpdateBuffer
+from fedray.engine.work_queue import WorkQueue
 
-COMPUTE_AHEAD_BYTES = 2**29
 TIME_DIGITS = 9
 MOST_LOST_JOBS = 1000
 """For each replacement that a synchronous round waits for."""
 
 
 class Scheduler:
-    def __init__(self, setup: Setup, workers: Workers, result_bytes: int, phases: Phases) -> None:
-        self.setup, self.workers, self.phases = setup, workers, phases
-        self.result_bytes = result_bytes
+    def __init__(self, setup: Setup, queue: WorkQueue, phases: Phases) -> None:
+        self.setup, self.queue, self.models, self.phases = setup, queue, queue.models, phases
         self.sampler, self.attacks = ClientSampler(setup), AttackScheduler(setup)
-        self.models = ModelStore()
-        self.buffer = UpdateBuffer(setup.scenario.protocol.updates_a_round, setup.plan.payload.size)
+        rows, width = setup.scenario.protocol.updates_a_round, setup.plan.payload.size
+        self.buffer = UpdateBuffer(rows, width, setup.server_device)
         self.now, self.serial = 0.0, 0
         self.job_counts: Array = np.zeros(len(setup.population), dtype=np.int64)
         self.pending: list[Job] = []
         """A heap."""
-        self.computed: dict[int, Upload] = {}
-        """The uploads that have yet to arrive, by their jobs' serial numbers."""
+        self.arrived: list[Job] = []
+        self.awaited: dict[int, Job] = {}
+        """By client, its latest job that has arrived and whose upload is still to be gathered."""
         self.states: dict[int, State] = {}
         self.feedback: dict[int, State] = {}
         self.events: Counter[str] = Counter()
         """Downloads and lost jobs of the open round."""
 
-    def open_round(self, round_: int, version: Array, metrics: Mapping[str, float]) -> None:
+    def open_round(self, round_: int, metrics: Callable[[], Mapping[str, float]]) -> None:
         self.round, self.events = round_, Counter()
-        self.models.publish(round_ - 1, version)
         self.attacks.open_round(round_, metrics)
         self.sampler.open_round(round_, self.attacks.quotas(round_, self.now))
 
     def close_round(self, feedback: Mapping[int, State]) -> None:
         for client, message in feedback.items():
             self.feedback[client] = self.feedback.get(client, {}) | message
-        for upload in self.arrived:
-            self.models.release(upload.job.version)
+        for job in self.arrived:
+            self.models.release(job.version)
+        self.arrived = []
         self.buffer.clear()
 
     @property
@@ -62,7 +65,8 @@ class Scheduler:
         return len(self.pending)
 
     @property
-    def arrived(self) -> list[Upload]:
+    def uploads(self) -> list[Upload]:
+        """Those of the jobs that have arrived, once they are gathered."""
         return self.buffer.uploads
 
     def poisson_count(self, expected: int) -> int:
@@ -77,29 +81,39 @@ class Scheduler:
             self.events["downloads"] += 1
             if not job.lost:
                 self.models.acquire(job.version)
+                self.queue.submit(job)
 
     def next_arrival(self) -> Job | None:
         """Advance to the end of the next job. A lost job brings nothing and leaves no state."""
-        if not self.pending[0].lost and self.pending[0].serial not in self.computed:
-            self._compute_ahead()
         job = heapq.heappop(self.pending)
         self.now, self.sampler.busy[job.client] = job.arrives_at, False
         if job.lost:
             self.events[job.lost] += 1
             return None
-        upload = self.computed.pop(job.serial)
-        if upload.state is not None:
-            self.states[job.client] = copy_state(upload.state, "an attack's `view.state`")
-        self.buffer.add(upload)
-        self.workers.release(job)
+        self.awaited[job.client] = job
+        self.arrived.append(job)
         return job
+
+    def gather(self) -> None:
+        """Wait for the uploads of the jobs that have arrived, and store their clients' states."""
+        jobs, self.awaited = self.arrived[len(self.uploads) :], {}
+        self.buffer.reserve(jobs)
+        with self.phases("clients"):
+            for uploads in self.queue.uploads_of(jobs):
+                with self.phases("other"):
+                    self.buffer.add(uploads)
+        for upload in self.uploads[len(self.uploads) - len(jobs) :]:
+            if upload.state is not None:
+                self.states[upload.job.client] = copy_state(
+                    upload.state, "an attack's `view.state`"
+                )
 
     def ask_others(self, count: int, deadline: float | None) -> None:
         """Get `count` more uploads from clients who have not answered in this round, if any are
         left. A job that is lost goes to another client as soon as the server notices.
         """
         busy = self.sampler.busy
-        busy[[upload.job.client for upload in self.arrived]] = True
+        busy[[job.client for job in self.arrived]] = True
         count = min(count, self.sampler.idle_count())
         wanted = len(self.arrived) + count
         for _ in range(MOST_LOST_JOBS * count):
@@ -114,6 +128,8 @@ class Scheduler:
 
     def _dispatch(self, client: int, deadline: float | None) -> Job:
         setup, now, number = self.setup, self.now, int(self.job_counts[client])
+        if client in self.awaited and self._may_keep_state(self.awaited[client]):
+            self.gather()
         self.job_counts[client] += 1
         self.serial += 1
         entry, progress = None, 0.0
@@ -143,14 +159,12 @@ class Scheduler:
         own = int(setup.population.sizes[client]), self.states.get(client)
         return Job(arrives_at, *identity, None, *own, self.feedback.get(client))
 
-    def _compute_ahead(self) -> None:
-        """A job's upload does not depend on when it is computed, so all are computed together."""
-        waiting = [job for job in self.pending if not job.lost and job.serial not in self.computed]
-        room = max(self.workers.width, COMPUTE_AHEAD_BYTES // self.result_bytes)
-        jobs = sorted(waiting)[: max(1, room - len(self.computed))]
-        with self.phases("clients"):
-            uploads = self.workers.work(jobs, self.models.versions)
-        self.computed.update((upload.job.serial, upload) for upload in uploads)
+    def _may_keep_state(self, job: Job) -> bool:
+        """If so, the client's next job has to wait for this one's upload."""
+        keeps_optimizer = self.setup.train_of(job.client, attacked=False).keep_optimizer
+        return bool(
+            self.setup.plan.stateful or keeps_optimizer or job.state or job.entry is not None
+        )
 
     def snapshot(self) -> State:
         """Pending jobs are stored without their uploads, which a resumed run computes again."""
@@ -172,6 +186,9 @@ class Scheduler:
         self.sampler.busy[[job.client for job in self.pending]] = True
         self.attacks.restore(state["attacks"])
         self.models.restore(state["models"])
+        for job in self.pending:
+            if not job.lost:
+                self.queue.submit(job)
 
 
 def _checked_delay(attack: str, seconds: float) -> float:

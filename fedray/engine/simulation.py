@@ -10,13 +10,12 @@ from fedray.core.phases import Phases
 from fedray.core.records import RoundRecord, UpdateRecord
 from fedray.engine.adversary import UploadAttacks
 from fedray.engine.aggregation import Aggregator
+from fedray.engine.evaluator import Evaluator
 from fedray.engine.scheduler import Scheduler
+from fedray.engine.work_queue import WorkQueue
 from fedray.evaluation.detection import Detection
-from fedray.evaluation.lifespan import Lifespan
-from fedray.evaluation.privacy import account
 from fedray.exchanges.base import exchange_of
 from fedray.policies.defenses.chain import NON_FINITE, ChainResult
-from fedray.tasks.task import Metrics
 
 FEWEST_DIVERGED_CLIENTS = 10
 
@@ -26,12 +25,13 @@ class Simulation:
         self.setup, self.scenario, self.workers = setup, setup.scenario, workers
         self.exchange = exchange = exchange_of(setup).server(setup)
         workers.load(exchange.clients(), max(exchange.result_bytes, exchange.version.nbytes))
-        self.phases = Phases()
-        self.scheduler = Scheduler(setup, workers, exchange.result_bytes, self.phases)
+        self.phases, self.queue = Phases(), WorkQueue(setup, workers, exchange.result_bytes)
+        self.scheduler = Scheduler(setup, self.queue, self.phases)
+        self.evaluator = Evaluator(setup, self.queue, self.phases, exchange.version.nbytes)
         self.upload_attacks = UploadAttacks(setup, exchange.layout.size)
         self.aggregator = Aggregator(setup, exchange, self.scheduler)
         self.protocol_state: State = {}
-        self.detection, self.lifespan = Detection(), Lifespan()
+        self.detection = Detection()
         self.round = 0
         """Rounds that have ended."""
         self.passed: dict[str, int] = {}
@@ -39,17 +39,17 @@ class Simulation:
         self.non_finite_clients: set[int] = set()
         """Who has sent a non-finite update since the last finite one came."""
         self.diverged: str | None = None
-        self.metrics: Metrics = {}
-        """From the latest evaluation."""
 
     @property
     def over(self) -> bool:
         return self.round >= self.scenario.rounds or self.diverged is not None
 
-    def play_round(self) -> tuple[RoundRecord, list[UpdateRecord]]:
-        self.round += 1
+    def play_round(self) -> None:
+        """Its records come from `evaluator.finished`, once it has been evaluated."""
         download = self.exchange.version
-        self.scheduler.open_round(self.round, download, self.metrics)
+        self.queue.open_round(self.round + 1, download)
+        self.round += 1
+        self.scheduler.open_round(self.round, self.evaluator.latest_metrics)
         result, chain_state, norms = self._collect_and_judge()
         self._check_divergence(result)
         with self.phases("aggregation"):
@@ -67,11 +67,10 @@ class Simulation:
             self.passed[stage] = self.passed.get(stage, 0) + count
         if result.judged:
             self.detection.count(updates)
-        if record["attacked"]:
-            self.lifespan.last_attacked = self.round
+        evaluation = None
         if self.over or self.round % self.scenario.evaluate.every == 0:
-            record |= self._evaluate()
-        return record, updates
+            evaluation = self.exchange.evaluation(self.round, self.scheduler.states, self.over)
+        self.evaluator.add(record, updates, evaluation, self.exchange.version)
 
     def _collect_and_judge(self) -> tuple[ChainResult, State, list[float]]:
         """The round stays open while a rule lacks updates and more can be had."""
@@ -79,8 +78,10 @@ class Simulation:
         one_slot = any(s.one_slot_each and self.round in s.rounds for s in self.scenario.defense)
         protocol.collect(scheduler, self.protocol_state, one_slot)
         while True:
+            scheduler.gather()
             with self.phases("attacks"):
-                self.upload_attacks.rewrite(self.round, scheduler.arrived[judged:])
+                uploads, rows = scheduler.uploads[judged:], scheduler.buffer.rows[judged:]
+                self.upload_attacks.rewrite(self.round, uploads, rows)
             with self.phases("aggregation"):
                 result, chain_state, norms = self.aggregator.judge(self.round, self.protocol_state)
             judged = len(scheduler.arrived)
@@ -94,23 +95,15 @@ class Simulation:
         if result.passed[NON_FINITE]:
             self.non_finite_clients.clear()
             return
-        self.non_finite_clients.update(upload.job.client for upload in self.scheduler.arrived)
+        self.non_finite_clients.update(job.client for job in self.scheduler.arrived)
         enough = max(FEWEST_DIVERGED_CLIENTS, self.scenario.protocol.at_once)
         if len(self.non_finite_clients) >= min(enough, len(self.setup.population)):
             self.diverged = "every update is non-finite"
 
-    def _evaluate(self) -> Metrics:
-        with self.phases("evaluation"):
-            self.metrics = self.exchange.evaluate(self.round, self.scheduler.states, self.workers)
-        self.metrics |= self.lifespan.metrics(self.round, self.metrics)
-        if (privacy := account(self.setup, self.round)) and privacy.epsilon is not None:
-            self.metrics["epsilon"] = privacy.epsilon
-        return self.metrics
-
     def _update_records(self, result: ChainResult, norms: list[float]) -> list[UpdateRecord]:
         records, any_filter = [], result.judged
         for upload, norm, stage in zip(
-            self.scheduler.arrived, norms, result.rejected_by, strict=True
+            self.scheduler.uploads, norms, result.rejected_by, strict=True
         ):
             job = upload.job
             accepted = stage is None if any_filter or stage == NON_FINITE else None
@@ -139,7 +132,7 @@ class Simulation:
         }
 
     def snapshot(self) -> State:
-        """Taken between rounds, when the update buffer is empty."""
+        """Taken between rounds, when the update buffer is empty and no evaluation is pending."""
         return {
             "round": self.round,
             "exchange": self.exchange.snapshot(),
@@ -147,8 +140,7 @@ class Simulation:
             "aggregator": self.aggregator.snapshot(),
             "upload_attacks": self.upload_attacks.snapshot(),
             "protocol": self.protocol_state,
-            "metrics": self.metrics,
-            "lifespan": asdict(self.lifespan),
+            "evaluator": self.evaluator.snapshot(),
             "detection": asdict(self.detection),
             "non_finite_clients": self.non_finite_clients,
         }
@@ -159,7 +151,7 @@ class Simulation:
         self.scheduler.restore(state["scheduler"])
         self.aggregator.restore(state["aggregator"])
         self.upload_attacks.restore(state["upload_attacks"])
-        self.protocol_state, self.metrics = state["protocol"], state["metrics"]
-        self.lifespan = Lifespan(**state["lifespan"])
+        self.protocol_state = state["protocol"]
+        self.evaluator.restore(state["evaluator"])
         self.detection = Detection(**state["detection"])
         self.non_finite_clients = state["non_finite_clients"]

@@ -1,6 +1,6 @@
 """Evaluating the global model together with each client's local tensors."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from statistics import fmean
 
@@ -8,6 +8,7 @@ import numpy as np
 from torch import nn
 
 from fedray.core.arrays import Array, State
+from fedray.core.devices import Values, host_state
 from fedray.core.layout import gather, local_tensors, scatter
 from fedray.tasks.task import Metrics
 
@@ -15,7 +16,7 @@ MOST_CLIENTS_SCORED = 32
 
 
 @contextmanager
-def with_local(model: nn.Module, local: Array | None) -> Iterator[nn.Module]:
+def with_local(model: nn.Module, local: Values | None) -> Iterator[nn.Module]:
     if local is None:
         yield model
         return
@@ -30,7 +31,7 @@ def with_local(model: nn.Module, local: Array | None) -> Iterator[nn.Module]:
 
 def _locals(states: Mapping[int, State]) -> list[Array]:
     """The clients' local tensors, except those that are not finite."""
-    kept = (states[client].get("local") for client in sorted(states))
+    kept = (host_state(states[client].get("local")) for client in sorted(states))
     return [local for local in kept if local is not None and np.isfinite(local).all()]
 
 
@@ -39,13 +40,10 @@ def mean_local(states: Mapping[int, State]) -> Array | None:
     return np.mean(kept, axis=0) if kept else None
 
 
-def personal_metrics(
-    model: nn.Module, states: Mapping[int, State], score: Callable[[nn.Module], Metrics]
-) -> Metrics:
-    scores = []
-    for local in _locals(states)[:MOST_CLIENTS_SCORED] if getattr(model, "personal", False) else ():
-        with with_local(model, local):
-            scores.append(score(model))
-    if not scores:
-        return score(model)
+def scored_locals(model: nn.Module, states: Mapping[int, State]) -> list[Array]:
+    """The local tensors that the model is evaluated with, if they affect its predictions."""
+    return _locals(states)[:MOST_CLIENTS_SCORED] if getattr(model, "personal", False) else []
+
+
+def mean_metrics(scores: list[Metrics]) -> Metrics:
     return {name: fmean(metrics[name] for metrics in scores) for name in scores[0]}

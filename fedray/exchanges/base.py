@@ -1,23 +1,29 @@
 """The interface of an exchange, which has a server half and a client half."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
 from fedray.config.exchange import ExchangePlan, ExchangeSettings
 from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
-from fedray.core.jobs import ClientBuilder, Workers
+from fedray.core.jobs import ClientBuilder, EvaluationJob
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
 from fedray.tasks.task import Metrics
 
 
+class Evaluation(NamedTuple):
+    jobs: list[EvaluationJob]
+    merge: Callable[[list[Any]], Metrics]
+    """The metrics, from what each job found."""
+
+
 class ExchangeServer(Protocol):
     layout: Layout
-    version: Array
-    """What a client downloads now. It is replaced, never changed in place."""
+    version: Tensor
+    """What a client downloads now, on the server's device. It is replaced, never changed."""
     result_bytes: int
     """About how much memory a computed job holds until it arrives."""
 
@@ -42,10 +48,12 @@ class ExchangeServer(Protocol):
         """The update that the server trains on its trusted rows."""
         ...
 
-    def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics: ...
+    def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:
+        """How the current version is evaluated. Later rounds may end before it is merged."""
+        ...
 
     def result(self) -> dict[str, Array]:
-        """The tensors of model.safetensors. It is called right after an evaluation."""
+        """The tensors of model.safetensors. It is called after the last evaluation."""
         ...
 
     def exports(self) -> dict[str, Array]:

@@ -1,16 +1,22 @@
-"""The client half of the exchanges that upload weight deltas."""
+"""The workers' half of the exchanges that upload weight deltas."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
-from torch import nn
+import numpy as np
+from torch import Tensor, nn
 
 from fedray.config.setup import Setup
-from fedray.core.arrays import Array, State
-from fedray.core.jobs import Job, Upload, grouped
+from fedray.core.arrays import State
+from fedray.core.devices import to_host
+from fedray.core.jobs import EvaluationJob, Job, Measurement, Upload, Versions, grouped
 from fedray.core.settings import updated
-from fedray.exchanges.local_training import attack_states, training_job
-from fedray.training.choice import Trainer, choose_trainer
-from fedray.training.job import TrainingContext
+from fedray.core.streams import stream, torch_seeded
+from fedray.exchanges.local_training import attack_states, trainer_choice, training_job
+from fedray.tasks.task import Chunk
+from fedray.training.choice import Trainer
+from fedray.training.job import TrainingContext, TrainingJob
+from fedray.training.sequential import SequentialTrainer
 from fedray.training.settings import Train
 
 
@@ -18,16 +24,64 @@ class DeltaClients:
     """A client's state may hold its `optimizer`, `local` tensors and what its `attacks` keep."""
 
     def __init__(self, setup: Setup, new_model: Callable[[], nn.Module], device: str) -> None:
-        self.setup, self.new_model, self.device = setup, new_model, device
-        self.longest = int(setup.population.sizes.max())
+        self.setup, self.new_model = setup.on(device), new_model
+        self.task, self.longest = self.setup.task, int(setup.population.sizes.max())
         self.trainers: dict[tuple[object, ...], Trainer] = {}
+        self._sequential: SequentialTrainer | None = None
+
+    @property
+    def sequential(self) -> SequentialTrainer:
+        """Its model also evaluates, so that a large one is held only once."""
+        self._sequential = self._sequential or SequentialTrainer(self.new_model(), self.task)
+        return self._sequential
 
     def work(
-        self, jobs: Sequence[Job], versions: Mapping[int, Array], out: Array | None = None
+        self, jobs: Sequence[Job], versions: Versions, out: Tensor | None = None
     ) -> list[Upload]:
-        groups = grouped(jobs, self._batching_key)
-        out = out if len(groups) == 1 else None
-        return [upload for group in groups for upload in self._train(versions, group, out)]
+        uploads: list[Upload] = []
+        for group in grouped(jobs, self._batching_key):
+            rows = None if out is None else out[len(uploads) : len(uploads) + len(group)]
+            uploads += self._train(versions, group, rows)
+        return uploads
+
+    def evaluate(self, jobs: Sequence[EvaluationJob], versions: Versions) -> list[Measurement]:
+        """A job's state may hold a client's `local` tensors, and a `trigger` that was learned."""
+        split, done, found = self.setup.scenario.evaluate.split, [], []
+        for group in grouped(jobs, lambda job: (job.version, id(job.state))):
+            state, chunks = group[0].state or {}, [self.chunks[job.part] for job in group]
+            model = self.sequential.load(
+                self.weights_of(versions[group[0].version]), state.get("local")
+            )
+            measuring = self.task.measure(
+                model, split, chunks, state.get("trigger", self.task.trigger)
+            )
+            for job in group:
+                # A model may draw random numbers in evaluation mode too.
+                rng = stream(self.setup.scenario.seed, "evaluate", job.version, job.part)
+                with torch_seeded(rng, self.task.device):
+                    found.append(next(measuring))
+            done += group
+        return list(map(Measurement, done, to_host(found)))
+
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        return self.task.chunks(self.setup.scenario.evaluate.split)
+
+    def trusted_update(self, round_: int, version: Tensor) -> Tensor:
+        """What the server trains on its own rows: as many as the median client has."""
+        scenario, task = self.setup.scenario, self.task
+        rng, trusted = stream(scenario.seed, "trusted", round_), task.splits["trusted"]
+        rows = np.resize(rng.permutation(len(trusted)), int(np.median(self.setup.population.sizes)))
+        settings = scenario.train.after(round_ - 1, scenario.rounds)
+        training = TrainingJob(self.weights_of(version), rows, rng)
+        training.add_augmentation(settings, scenario.seed, "trusted", round_)
+        context = TrainingContext(settings, trusted, task.loss, len(rows))
+        self.sequential.train([training], context, changes=True)
+        return training.trained[: self.sequential.layout.size]
+
+    def weights_of(self, version: Tensor) -> Tensor:
+        """The part of a version that training changes. Any other part is put into effect."""
+        return version
 
     def _batching_key(self, job: Job) -> object:
         settings = self.setup.train_of(job.client, job.entry is not None)
@@ -41,25 +95,28 @@ class DeltaClients:
         )
 
     def _train(
-        self, versions: Mapping[int, Array], jobs: list[Job], out: Array | None = None
+        self, versions: Versions, jobs: list[Job], out: Tensor | None = None
     ) -> list[Upload]:
         setup, first = self.setup, jobs[0]
         settings = setup.train_of(first.client, first.entry is not None)
         settings = settings.after(first.version, setup.scenario.rounds)
         if self._needs_sequential(first):
             settings = updated(settings, path="one_by_one")
+        # Neighbours that start from one version are stacked in one go.
+        jobs = sorted(jobs, key=lambda job: job.version)
+        starts = {
+            version: self.weights_of(versions[version]) for version in {j.version for j in jobs}
+        }
         optimizers = [job.state and job.state.get("optimizer") for job in jobs]
         trainings = [
-            training_job(setup, job, versions[job.version], optimizer, self.device)
+            training_job(setup, job, starts[job.version], optimizer)
             for job, optimizer in zip(jobs, optimizers, strict=True)
         ]
-        context = TrainingContext(
-            settings, setup.task.splits["train"], setup.task.loss, self.longest
-        )
-        self._trainer(settings).train(trainings, context, out, changes=True)
+        context = TrainingContext(settings, self.task.splits["train"], self.task.loss, self.longest)
 
         uploads = []
-        for job, training, previous in zip(jobs, trainings, optimizers, strict=True):
+        for place in self._trainer(settings).train(trainings, context, out, changes=True):
+            job, training, previous = jobs[place], trainings[place], optimizers[place]
             state = attack_states(training) if training.attack_states else {}
             if optimizer := training.optimizer or previous:
                 state["optimizer"] = optimizer
@@ -69,7 +126,7 @@ class DeltaClients:
             uploads.append(Upload(job, training.trained, training.loss, state or None, report))
         return uploads
 
-    def _as_reported(self, report: State, job: Job, versions: Mapping[int, Array]) -> State:
+    def _as_reported(self, report: State, job: Job, versions: Versions) -> State:
         def honest() -> State:
             return self._train(versions, [job._replace(entry=None)])[0].report or {}
 
@@ -80,7 +137,11 @@ class DeltaClients:
     def _trainer(self, settings: Train) -> Trainer:
         key = settings.path, settings.max_grad_norm is None, settings.algorithm.stackable
         if key not in self.trainers:
-            model, task = self.new_model(), self.setup.task
-            choice = choose_trainer(model, task, settings)
-            self.trainers[key] = choice.trainer(model, task, self.device)
+            model = self.new_model()
+            choice = trainer_choice(self.setup, model, settings)
+            if choice.one_by_one_because:
+                self._sequential = self._sequential or SequentialTrainer(model, self.task)
+                self.trainers[key] = self._sequential
+            else:
+                self.trainers[key] = choice.trainer(model, self.task)
         return self.trainers[key]

@@ -1,8 +1,8 @@
 """Clients download a model and upload their change to it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
 from fedray.core.buffers import BufferReset
 from fedray.core.errors import InputError, under
-from fedray.core.jobs import ClientBuilder, Workers
+from fedray.core.jobs import ClientBuilder, EvaluationJob
 from fedray.core.layout import (
     Layout,
     assign,
@@ -24,14 +24,12 @@ from fedray.core.layout import (
 )
 from fedray.core.streams import stream, torch_seeded
 from fedray.core.updates import Updates
-from fedray.evaluation.per_client import mean_local, personal_metrics, with_local
-from fedray.exchanges.base import Exchange
+from fedray.evaluation.per_client import mean_local, mean_metrics, scored_locals, with_local
+from fedray.exchanges.base import Evaluation, Exchange
 from fedray.exchanges.delta_clients import DeltaClients
-from fedray.exchanges.local_training import first_crafted, kept_by_attacks
+from fedray.exchanges.local_training import first_crafted, kept_by_attacks, trainer_choice
 from fedray.tasks.task import ClientSample, Metrics
-from fedray.training.choice import check_batch_norm, choose_trainer
-from fedray.training.job import TrainingContext, TrainingJob
-from fedray.training.sequential import SequentialTrainer
+from fedray.training.choice import check_batch_norm
 
 
 class WeightExchange(Exchange):
@@ -82,14 +80,16 @@ class WeightExchange(Exchange):
         }
         for train in trains.values():
             check_batch_norm(model, train, setup.population.sizes)
-        trainers = {
-            name: str(choose_trainer(model, setup.task, train)) for name, train in trains.items()
-        }
+        choices = {name: trainer_choice(setup, model, train) for name, train in trains.items()}
+        trainers = {name: str(choice) for name, choice in choices.items()}
         layout = Layout.of(model)
         frozen = sum(tensor.numel() for tensor in model.parameters()) - layout.size
         leak = "buffers such as BatchNorm's statistics get no noise" if layout.buffers else None
         leak = "the clients' own tensors are stored" if local_tensors(model) else leak
-        return ExchangePlan(layout.payload, trainers, frozen, leak)
+        stack = max(choice.width for choice in choices.values())
+        return ExchangePlan(
+            layout.payload, trainers, frozen, leak, stack, bool(local_tensors(model))
+        )
 
 
 class Deltas(WeightExchange):
@@ -102,17 +102,23 @@ class Deltas(WeightExchange):
 
 
 class DeltaServer:
+    """Its own model stays on the CPU, and serves only to store the result."""
+
     def __init__(self, setup: Setup, model: nn.Module) -> None:
         assert isinstance(setup.scenario.exchange, WeightExchange)
         self.setup, self.model, self.weight_exchange = setup, model, setup.scenario.exchange
         self.layout, self.reset_buffers = Layout.of(model), BufferReset(model)
-        self.version: Array = flatten(model).numpy()
+        self.version = flatten(model).to(setup.server_device)
         self.result_bytes = self.version.nbytes
         self.optimizer: State = {}
         self.states: Mapping[int, State] = {}
         """The clients' states at the latest evaluation."""
+        self.chunks = setup.task.chunks(setup.scenario.evaluate.split)
 
     def clients(self) -> ClientBuilder:
+        return self.trainers()
+
+    def trainers(self) -> Callable[[str], DeltaClients]:
         assert self.setup.scenario.model is not None
         if pickled := self.setup.scenario.model.pickled(self.model):
             return partial(DeltaClients, self.setup.for_clients(), pickled)
@@ -120,7 +126,7 @@ class DeltaServer:
         return partial(DeltaClients, self.setup, rebuild)
 
     def global_weights(self) -> Tensor:
-        return torch.from_numpy(self.version[: self.layout.size])
+        return self.version[: self.layout.size]
 
     def weigh(self, weights: Tensor, damping: Tensor) -> tuple[Tensor, Tensor]:
         return weights, damping
@@ -129,39 +135,44 @@ class DeltaServer:
         aggregate, *others = parts.values()
         change, optimizer = self.setup.scenario.server.step(aggregate, self.optimizer)
         weights = change.add_(self.global_weights())
-        version = (torch.cat([weights, *others]) if others else weights).numpy()
-        if not np.isfinite([version.min(), version.max()]).all():
+        version = torch.cat([weights, *others]) if others else weights
+        if not np.isfinite(torch.stack(version.aminmax()).cpu().numpy()).all():
             return False
         self.version, self.optimizer = version, optimizer
         return True
 
     def current_model(self) -> nn.Module:
         self.reset_buffers()
-        assign(self.model, torch.from_numpy(self.version))
+        assign(self.model, self.version.cpu())
         return self.model
 
     def trusted_update(self, round_: int) -> Tensor:
-        scenario, task = self.setup.scenario, self.setup.task
-        rng, trusted = stream(scenario.seed, "trusted", round_), task.splits["trusted"]
-        # As many rows as the median client has, and so as many steps.
-        rows = np.resize(rng.permutation(len(trusted)), int(np.median(self.setup.population.sizes)))
-        context = TrainingContext(
-            scenario.train.after(round_ - 1, scenario.rounds), trusted, task.loss, len(rows)
-        )
-        size, start = self.layout.size, flatten(self.current_model()).numpy()
-        trainer = SequentialTrainer(self.model, task, "cpu")
-        training = TrainingJob(start, rows, rng)
-        training.add_augmentation(scenario.train, task, scenario.seed, "trusted", round_)
-        with with_local(self.model, trainer.first_local):
-            trainer.train([training], context)
-        return torch.from_numpy(training.trained[:size] - start[:size])
+        return self._own_trainer.trusted_update(round_, self.version)
 
-    def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
-        task, self.states = self.setup.task, states
-        if task.trigger is not None:
-            task = replace(task, trigger=task.trigger.as_learned(kept_by_attacks(states)))
-        score = partial(task.evaluate, split=self.setup.scenario.evaluate.split)
-        return personal_metrics(self.current_model(), states, score)
+    @cached_property
+    def _own_trainer(self) -> DeltaClients:
+        return self.trainers()(self.setup.server_device)
+
+    def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:
+        task, self.states, chunks = self.setup.task, states, self.chunks
+        trigger = task.trigger and task.trigger.as_learned(kept_by_attacks(states))
+        learned: State = {} if trigger is task.trigger else {"trigger": trigger}
+        models: list[State | None] = [
+            learned | {"local": local} for local in scored_locals(self.model, states)
+        ]
+        parts = product(models or [learned or None], enumerate(chunks))
+        jobs = [
+            EvaluationJob(round_, serial, index, len(chunk.rows), state)
+            for serial, (state, (index, chunk)) in enumerate(parts)
+        ]
+
+        def merge(found: list[Array]) -> Metrics:
+            split, starts = self.setup.scenario.evaluate.split, range(0, len(found), len(chunks))
+            return mean_metrics(
+                [task.merge(split, chunks, found[i : i + len(chunks)]) for i in starts]
+            )
+
+        return Evaluation(jobs, merge)
 
     def result(self) -> dict[str, Array]:
         with with_local(self.current_model(), mean_local(self.states)):

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedray.core.layout import flatten
 from fedray.models.transformer import Classifier
 from fedray.tasks.task import Task
 from fedray.tasks.text.pretrained import transformers
@@ -34,10 +33,11 @@ def distil_emulator(
     public, vocabulary = task.splits["public"], _language_head(task)
     parameters = list(emulator.requires_grad_(True).parameters())
     optimizer = torch.optim.AdamW(parameters, lr=settings.rate, weight_decay=0)
-    training = TrainingJob(flatten(emulator).numpy(), np.arange(len(public)), rng)
+    training = TrainingJob(torch.zeros(0), np.arange(len(public)), rng)
     model.eval()
-    for rows in training.batches(TrainingContext(settings, public, task.loss, len(public))):
-        inputs = model.encode(task.batch(public, rows)[0])
+    batches = training.batches(TrainingContext(settings, public, task.loss, len(public)))
+    for ids, _ in task.batches(public, batches):
+        inputs = model.encode(ids)
         real = inputs["attention_mask"].bool()
         with torch.no_grad():
             teacher, _ = _hidden_states(model, last_middle_block, inputs)
@@ -80,4 +80,4 @@ def _language_head(task: Task) -> nn.Module | None:
         return None
     decoder = files.load(library.AutoModelForCausalLM)
     head: nn.Module = decoder.get_output_embeddings()
-    return head.requires_grad_(False)
+    return head.to(task.device).requires_grad_(False)

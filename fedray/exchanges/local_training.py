@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedray.config.setup import Setup
-from fedray.core.arrays import Array, State
+from fedray.core.arrays import State
 from fedray.core.errors import RunError
 from fedray.core.jobs import Job
 from fedray.core.layout import named_tensors
@@ -17,20 +17,24 @@ from fedray.core.state import copy_state
 from fedray.core.streams import stream
 from fedray.policies.attacks.base import Attack, LocalView
 from fedray.tasks.task import Examples
+from fedray.training.choice import TrainerChoice, choose_trainer
 from fedray.training.job import TrainingJob
-from fedray.training.steering import Steering, Trainee
+from fedray.training.settings import Train
+from fedray.training.steering import Steering, Trainee, enter_differentiable_eval
 
 
-def training_job(
-    setup: Setup, job: Job, weights: Array, optimizer: State | None, device: str
-) -> TrainingJob:
+def trainer_choice(setup: Setup, model: nn.Module, settings: Train) -> TrainerChoice:
+    at_once = setup.scenario.protocol.at_once
+    return choose_trainer(model, setup.task.on("cpu"), settings, setup.device, at_once)
+
+
+def training_job(setup: Setup, job: Job, weights: Tensor, optimizer: State | None) -> TrainingJob:
     """Build the training for a job on its client's rows, with any attack applied."""
-    assert job.number is not None
     seed, client, task = setup.scenario.seed, job.client, setup.task
     rng = stream(seed, "train", client, job.number)
     training = TrainingJob(weights, setup.population.rows_of(client), rng, optimizer)
     settings = setup.train_of(client, job.entry is not None)
-    training.add_augmentation(settings, task, seed, client, job.number)
+    training.add_augmentation(settings, seed, client, job.number)
     # These are copied, as an in-process run shares them with the server.
     training.feedback = job.feedback and copy_state(job.feedback, "the feedback")
     if job.state:
@@ -50,16 +54,12 @@ def training_job(
         rank=int(np.searchsorted(members, client)),
         round=job.version + 1,
         loss=task.loss,
-        surrogate=partial(_surrogate, setup, device),
+        surrogate=partial(_surrogate, setup),
+        device=task.device,
     )
     attacks = [(one, view(state=states.setdefault(one.kind, {}))) for one in setup.attacks_of(job)]
 
-    augment = training.poison
-
     def poison(inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        # Augmentation comes first, so that a trigger is neither moved nor cropped away.
-        if augment:
-            inputs, labels = augment(inputs, labels)
         for attack, view in attacks:
             inputs, labels = _checked(attack, attack.poison(inputs, labels, view), inputs, labels)
         return inputs, labels
@@ -67,13 +67,11 @@ def training_job(
     def steer(trainee: Trainee) -> list[Steering]:
         return [attack.steer(trainee, view) for attack, view in attacks]
 
-    training.poison = (
-        poison if any(attack.overrides("poison") for attack, _ in attacks) else augment
-    )
+    training.poison = poison if any(attack.overrides("poison") for attack, _ in attacks) else None
     training.steer = steer if any(attack.overrides("steer") for attack, _ in attacks) else None
     for attack, attack_view in attacks:
         if attack.overrides("craft"):
-            rows = training.crafted or task.batch(task.splits["train"], training.rows)
+            rows = training.crafted or task.on("cpu").batch(task.splits["train"], training.rows)
             training.crafted = _crafted_once(attack, *rows, attack_view)
     return training
 
@@ -97,14 +95,15 @@ def _crafted_once(
     return torch.tensor(state["inputs"]), torch.tensor(state["labels"])
 
 
-def _surrogate(setup: Setup, device: str) -> nn.Module:
+def _surrogate(setup: Setup) -> nn.Module:
     settings = setup.scenario.surrogate
     if settings is None or settings.model is None or "surrogate" not in setup.pretrained:
         raise RuntimeError("an attack must declare `needs_surrogate` to ask for this")
-    model = settings.model.create(setup.task, stream(0, "surrogate"))
+    model = settings.model.create(setup.task.on("cpu"), stream(0, "surrogate"))
     for name, tensor in named_tensors(model).items():
         tensor.copy_(torch.tensor(setup.pretrained["surrogate"][name]))
-    return model.to(device).eval().requires_grad_(False)
+    enter_differentiable_eval(model)
+    return model.to(setup.task.device).requires_grad_(False)
 
 
 def attack_states(training: TrainingJob) -> State:

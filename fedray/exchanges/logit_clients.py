@@ -1,24 +1,24 @@
-"""The client half of the logit exchange."""
+"""The workers' half of the logit exchange."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from fedray.config.setup import Setup
-from fedray.core.arrays import Array, State
+from fedray.core.arrays import State
 from fedray.core.buffers import BufferReset
-from fedray.core.jobs import Job, Upload, grouped
+from fedray.core.devices import as_tensor, host_state
+from fedray.core.jobs import EvaluationJob, Job, Measurement, Upload, Versions, grouped
 from fedray.core.layout import assign, flatten
 from fedray.core.settings import updated
-from fedray.core.streams import stream
-from fedray.exchanges.local_training import attack_states, training_job
+from fedray.core.streams import stream, torch_seeded
+from fedray.exchanges.local_training import attack_states, trainer_choice, training_job
 from fedray.tasks.task import Examples, Metrics
-from fedray.training.choice import Trainer, choose_trainer
+from fedray.training.choice import Trainer
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.settings import Train
 
@@ -39,7 +39,8 @@ class Distillation(Protocol):
 
 
 def client_model(setup: Setup, client: int) -> nn.Module:
-    return setup.model_of(client).create(setup.task, stream(setup.scenario.seed, "model", client))
+    rng = stream(setup.scenario.seed, "model", client)
+    return setup.model_of(client).create(setup.task.on("cpu"), rng)
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,11 @@ class CachedTrainer:
 
     def train(self, trainings: list[TrainingJob], context: TrainingContext) -> list[State]:
         self.trainer.train(trainings, context)
-        return [{"weights": one.trained.copy(), "optimizer": one.optimizer} for one in trainings]
+        return [{"weights": one.trained.clone(), "optimizer": one.optimizer} for one in trainings]
 
     def loaded_with(self, learner: State) -> nn.Module:
         self.reset_buffers()
-        assign(self.model, torch.tensor(learner["weights"]))
+        assign(self.model, learner["weights"])
         return self.model
 
 
@@ -66,28 +67,36 @@ class LogitClients:
     """A client's state has two learners (weights and optimizer): `own`, and optionally `alone`."""
 
     def __init__(self, setup: Setup, exchange: Distillation, device: str) -> None:
-        self.setup, self.exchange, self.device = setup, exchange, device
-        self.task, self.seed = setup.task, setup.scenario.seed
+        self.setup, self.exchange = setup.on(device), exchange
+        self.task, self.seed = self.setup.task, setup.scenario.seed
         self.longest = int(setup.population.sizes.max())
         self.trainers: dict[tuple[int, int], CachedTrainer] = {}
 
     def work(
-        self, jobs: Sequence[Job], versions: Mapping[int, Array], out: Array | None = None
+        self, jobs: Sequence[Job], versions: Versions, out: Tensor | None = None
     ) -> list[Upload]:
-        groups = grouped(
-            jobs, lambda job: (id(self._trainer(job)), job.version, job.number is None)
-        )
-        return [upload for group in groups for upload in self._run_group(versions, group)]
+        def key(job: Job) -> object:
+            return id(self._trainer(job.client, job.entry is not None)), job.version
 
-    def _run_group(self, versions: Mapping[int, Array], jobs: list[Job]) -> list[Upload]:
-        trainer = self._trainer(jobs[0])
+        return [upload for group in grouped(jobs, key) for upload in self._train(versions, group)]
+
+    def evaluate(self, jobs: Sequence[EvaluationJob], versions: Versions) -> list[Measurement]:
+        measurements: list[Measurement] = []
+        for group in grouped(jobs, lambda job: (id(self._trainer(job.part)), job.version)):
+            trainer, version = self._trainer(group[0].part), group[0].version
+            clients = [job.part for job in group]
+            states = [
+                (job.state or {})["client"] or self._first_state(trainer, job.part) for job in group
+            ]
+            learners = self._distil(trainer, clients, states, version, versions[version])
+            measurements += map(partial(self._score, trainer), group, learners, states)
+        return measurements
+
+    def _train(self, versions: Versions, jobs: list[Job]) -> list[Upload]:
+        trainer, version = self._trainer(jobs[0].client, jobs[0].entry is not None), jobs[0].version
         states = [job.state or self._first_state(trainer, job.client) for job in jobs]
-        learners = [state["own"] for state in states]
-        if len(consensus := versions[jobs[0].version]):
-            learners = self._distil(trainer, jobs, learners, consensus)
-        if jobs[0].number is None:
-            return list(map(partial(self._score, trainer), jobs, learners, states))
-
+        clients = [job.client for job in jobs]
+        learners = self._distil(trainer, clients, states, version, versions[version])
         trainings, private = self._trainings(jobs, learners), self._private(trainer.settings)
         new_states = [{"own": learner} for learner in trainer.train(trainings, private)]
         if self.exchange.compare_alone:
@@ -96,69 +105,82 @@ class LogitClients:
                 state["alone"] = learner
         uploads, public = [], self.task.splits["public"]
         for job, training, state in zip(jobs, trainings, new_states, strict=True):
-            logits = self.task.predict(trainer.loaded_with(state["own"]), public, self.device)
-            values = logits.numpy().ravel()
+            values = self.task.predict(trainer.loaded_with(state["own"]), public).flatten()
             uploads.append(Upload(job, values, training.loss, state | attack_states(training)))
         return uploads
 
     def _first_state(self, trainer: CachedTrainer, client: int) -> State:
-        weights = flatten(client_model(self.setup, client)).numpy()
+        weights = flatten(client_model(self.setup, client))
         learner: State = {"weights": weights, "optimizer": None}
         if epochs := self.exchange.pretrain_epochs:
             rng = stream(self.seed, "pretrain", client)
             training = TrainingJob(weights, self.setup.population.rows_of(client), rng)
-            training.add_augmentation(trainer.settings, self.task, self.seed, "pretrain", client)
+            training.add_augmentation(trainer.settings, self.seed, "pretrain", client)
             context = self._private(updated(trainer.settings, epochs=epochs))
             [learner] = trainer.train([training], context)
         return {"own": learner, "alone": learner}
 
     def _distil(
-        self, trainer: CachedTrainer, jobs: list[Job], learners: list[State], consensus: Array
+        self,
+        trainer: CachedTrainer,
+        clients: list[int],
+        states: list[State],
+        version: int,
+        consensus: Tensor,
     ) -> list[State]:
-        inputs = self.task.splits["public"].inputs
-        targets = Examples(inputs, consensus.reshape(len(inputs), -1))
+        learners, inputs = [state["own"] for state in states], self.task.splits["public"].inputs
+        if not len(consensus):
+            return learners
+        # Batches are taken from a tensor just as from an array.
+        labels: Any = consensus.to(self.task.device).view(len(inputs), -1)
+        targets = Examples(inputs, labels)
         settings = updated(trainer.settings, epochs=self.exchange.epochs)
         trainings = [
             TrainingJob(
-                learner["weights"],
+                as_tensor(learner["weights"]),
                 np.arange(len(inputs)),
-                stream(self.seed, "distil", job.client, job.version),
+                stream(self.seed, "distil", client, version),
                 learner["optimizer"],
             )
-            for job, learner in zip(jobs, learners, strict=True)
+            for client, learner in zip(clients, learners, strict=True)
         ]
         context = TrainingContext(settings, targets, self.exchange.distillation_loss, len(inputs))
         return trainer.train(trainings, context)
 
     def _trainings(self, jobs: list[Job], learners: list[State]) -> list[TrainingJob]:
         return [
-            training_job(self.setup, job, learner["weights"], learner["optimizer"], self.device)
+            training_job(self.setup, job, as_tensor(learner["weights"]), learner["optimizer"])
             for job, learner in zip(jobs, learners, strict=True)
         ]
 
     def _private(self, settings: Train) -> TrainingContext:
         return TrainingContext(settings, self.task.splits["train"], self.task.loss, self.longest)
 
-    def _score(self, trainer: CachedTrainer, job: Job, distilled: State, state: State) -> Upload:
+    def _score(
+        self, trainer: CachedTrainer, job: EvaluationJob, distilled: State, state: State
+    ) -> Measurement:
         def evaluate(learner: State) -> Metrics:
-            split = self.setup.scenario.evaluate.split
-            return self.task.evaluate(trainer.loaded_with(learner), split, self.device)
+            with torch_seeded(
+                stream(self.seed, "evaluate", job.version, job.part), self.task.device
+            ):
+                return self.task.evaluate(trainer.loaded_with(learner), split)
 
+        split = self.setup.scenario.evaluate.split
         scores = evaluate(distilled)
         if self.exchange.compare_alone:
             scores["alone_accuracy"] = evaluate(state["alone"])["accuracy"]
             scores["accuracy_gain"] = scores["accuracy"] - scores["alone_accuracy"]
-        kept = {"scores": scores, "weights": distilled["weights"]}
-        return Upload(job, np.zeros(0, dtype=np.float32), scores["loss"], kept)
+        weights = host_state(distilled["weights"]) if job.state and job.state["last"] else None
+        return Measurement(job, (scores, weights))
 
-    def _trainer(self, job: Job) -> CachedTrainer:
-        settings = self.setup.train_of(job.client, job.entry is not None)
-        key = id(self.setup.model_of(job.client)), id(settings)
+    def _trainer(self, client: int, attacked: bool = False) -> CachedTrainer:
+        settings = self.setup.train_of(client, attacked)
+        key = id(self.setup.model_of(client)), id(settings)
         if key not in self.trainers:
-            for_training, for_inference = (client_model(self.setup, job.client) for _ in range(2))
-            choice = choose_trainer(for_training, self.task, settings)
-            trainer = choice.trainer(for_training, self.task, self.device)
-            for_inference.to(self.device)
+            for_training, for_inference = (client_model(self.setup, client) for _ in range(2))
+            choice = trainer_choice(self.setup, for_training, settings)
+            trainer = choice.trainer(for_training, self.task)
+            for_inference.to(self.task.device)
             self.trainers[key] = CachedTrainer(
                 settings, trainer, for_inference, BufferReset(for_inference)
             )

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from statistics import fmean
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -16,15 +15,17 @@ from fedray.config.server import ServerSettings
 from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError, under
-from fedray.core.jobs import ClientBuilder, Job, Workers
+from fedray.core.jobs import ClientBuilder, EvaluationJob
 from fedray.core.layout import Layout, assign, named_tensors
 from fedray.core.payload import Payload, PayloadKind
 from fedray.core.settings import Count, Positive, Whole
 from fedray.core.updates import Updates
-from fedray.exchanges.base import Exchange
+from fedray.evaluation.per_client import mean_metrics
+from fedray.exchanges.base import Evaluation, Exchange
+from fedray.exchanges.local_training import trainer_choice
 from fedray.exchanges.logit_clients import LogitClients, client_model
 from fedray.tasks.task import Metrics, Task
-from fedray.training.choice import check_batch_norm, choose_trainer
+from fedray.training.choice import check_batch_norm
 
 MOST_CLIENTS_NAMED = 32
 NEEDS_GLOBAL_MODEL = "needs a global model, but only logits are exchanged."
@@ -108,7 +109,7 @@ class Logits(Exchange):
             if refused:
                 raise InputError(reason, key)
 
-        trainers = {}
+        trainers, stack, largest = {}, 1, 0
         for index, client in zip(
             *np.unique(setup.population.group, return_index=True), strict=True
         ):
@@ -122,7 +123,8 @@ class Logits(Exchange):
             sizes = setup.population.sizes[setup.population.group == index]
             for settings in filter(None, [train, *(one.train for one in scenario.attackers)]):
                 check_batch_norm(model, settings, sizes)
-            path = choose_trainer(model, setup.task, train)
+            path = trainer_choice(setup, model, train)
+            stack, largest = max(stack, path.width), max(largest, Layout.of(model).size)
             trainers[str(group.name) if group else "clients"] = (
                 f"{Layout.of(model).size:,} weights, {path}"
             )
@@ -130,6 +132,10 @@ class Logits(Exchange):
             Payload({"logits": logit_layout(setup).size}),
             trainers,
             leak="the clients' own models are stored",
+            stack=stack,
+            stateful=True,
+            client_size=largest,
+            stacks_evaluation=True,
         )
 
     def server(self, setup: Setup) -> "LogitServer":
@@ -155,7 +161,7 @@ class LogitServer:
     def __init__(self, setup: Setup, exchange: Logits) -> None:
         self.setup, self.exchange = setup, exchange
         self.layout = logit_layout(setup)
-        self.version: Array = np.zeros(0, dtype=np.float32)
+        self.version = torch.zeros(0, device=setup.server_device)
         """Empty until there is a consensus."""
         self.evaluated: dict[int, Array] = {}
         # An upload carries the client's weights and two moments besides its logits.
@@ -174,24 +180,31 @@ class LogitServer:
     def apply(self, parts: dict[str, Tensor], aggregated: Callable[[], Updates]) -> bool:
         if not parts["logits"].isfinite().all():
             return False
-        self.version = parts["logits"].numpy().copy()
+        self.version = parts["logits"].clone()
         return True
 
     def trusted_update(self, round_: int) -> Tensor:
         raise NotImplementedError("stages that need it are refused with logits")
 
-    def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
-        """Each honest client distils a copy of its model, which is scored and not kept."""
-        clients = honest_clients(self.setup)
-        jobs = [Job(0, one, one, None, round_ + 1, state=states.get(one)) for one in clients]
-        found = {
-            one.job.client: one.state or {} for one in workers.work(jobs, {round_: self.version})
+    def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:
+        """Each honest client distils a copy of its model, which is scored. The last is stored."""
+        clients, rows = honest_clients(self.setup), len(self.setup.task.splits["public"])
+        jobs = [
+            EvaluationJob(
+                round_, serial, client, rows, {"client": states.get(client), "last": last}
+            )
+            for serial, client in enumerate(clients)
+        ]
+        return Evaluation(jobs, partial(self._merge, clients))
+
+    def _merge(self, clients: list[int], found: list[tuple[Metrics, Array | None]]) -> Metrics:
+        scores = {client: score for client, (score, _) in zip(clients, found, strict=True)}
+        self.evaluated = {
+            client: weights
+            for client, (_, weights) in zip(clients, found, strict=True)
+            if weights is not None
         }
-        scores: dict[int, Metrics] = {client: found[client]["scores"] for client in clients}
-        self.evaluated = {client: found[client]["weights"] for client in clients}
-        metrics = {
-            name: fmean(score[name] for score in scores.values()) for name in scores[clients[0]]
-        }
+        metrics = mean_metrics(list(scores.values()))
         metrics |= {
             f"worst_{name}": min(score[name] for score in scores.values()) for name in SHARES
         }
@@ -205,7 +218,9 @@ class LogitServer:
         return metrics
 
     def result(self) -> dict[str, Array]:
-        tensors = {"consensus": self.version.reshape(-1, len(self.setup.task.classes))}
+        tensors = {
+            "consensus": self.version.cpu().numpy().reshape(-1, len(self.setup.task.classes))
+        }
         for client, weights in self.evaluated.items():
             model = client_model(self.setup, client)
             assign(model, torch.tensor(weights))

@@ -1,13 +1,12 @@
 """Federated LoRA: W = W0 + s B A, of which only the factors and the head are uploaded."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +16,7 @@ from fedray.config.setup import Setup
 from fedray.core import geometry
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
-from fedray.core.jobs import ClientBuilder, Job, Upload, grouped
+from fedray.core.jobs import Job
 from fedray.core.layout import Layout, assign, trainable
 from fedray.core.settings import BelowOne, Count, Positive
 from fedray.core.updates import Updates
@@ -40,6 +39,7 @@ class Lora(Adapters):
     """
 
     kind: str = "lora"
+    libraries: ClassVar[tuple[str, ...]] = ("peft",)
     rank: Count = 8
     alpha: Positive = 16.0
     """s = alpha / rank."""
@@ -178,10 +178,10 @@ class ExactServer(LoraServer):
     def __init__(self, setup: Setup, exchange: Lora) -> None:
         super().__init__(setup, exchange)
         self.residuals = Residuals(self.model)
-        self.version = np.concatenate([self.version, self.model.get_buffer(RESIDUAL).numpy()])
+        self.version = torch.cat([self.version, self.model.get_buffer(RESIDUAL).to(self.version)])
         self.pickled = PickledModel(self.model)
 
-    def clients(self) -> ClientBuilder:
+    def trainers(self) -> Callable[[str], DeltaClients]:
         return partial(ExactClients, self.setup.for_clients(), self.pickled)
 
     def apply(self, parts: dict[str, Tensor], aggregated: Callable[[], Updates]) -> bool:
@@ -194,12 +194,13 @@ class ExactServer(LoraServer):
         for name, layer in adapted_layers(self.model).items():
             a, b = (changes[f"{name}.lora_{factor}.{ADAPTER}.weight"] for factor in "AB")
             errors.append(layer.scaling[ADAPTER] * torch.einsum("n,nor,nri->oi", shares, b, a))
-        residual = torch.from_numpy(self.version[self.layout.size :])
-        residual = residual + torch.cat([error.flatten() for error in errors])
+        residual = self.version[self.layout.size :] + torch.cat(
+            [error.flatten() for error in errors]
+        )
         return super().apply(parts | {RESIDUAL: residual}, aggregated)
 
     def current_model(self) -> nn.Module:
-        version = torch.from_numpy(self.version)
+        version = self.version.cpu()
         assign(self.model, version[: self.layout.size])
         self.residuals.set(self.model.get_buffer(RESIDUAL).copy_(version[self.layout.size :]))
         return self.model
@@ -231,16 +232,13 @@ class ExactServer(LoraServer):
 
 class ExactClients(DeltaClients):
     def __init__(self, setup: Setup, pickled: PickledModel, device: str) -> None:
-        model = pickled()
+        model = pickled().to(device)
         super().__init__(setup, lambda: model, device)
         self.residuals, self.size = Residuals(model), Layout.of(model).size
 
-    def _train(
-        self, versions: Mapping[int, Array], jobs: list[Job], out: Array | None = None
-    ) -> list[Upload]:
-        uploads = []
-        for group in grouped(jobs, lambda job: job.version):
-            number = group[0].version
-            self.residuals.set(torch.tensor(versions[number][self.size :]))
-            uploads += super()._train({number: versions[number][: self.size]}, group)
-        return uploads
+    def _batching_key(self, job: Job) -> object:
+        return super()._batching_key(job), job.version
+
+    def weights_of(self, version: Tensor) -> Tensor:
+        self.residuals.set(version[self.size :])
+        return version[: self.size]

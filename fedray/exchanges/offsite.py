@@ -1,13 +1,13 @@
 """Offsite tuning: the data owners never see the middle of the model, nor the server their rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
 from pydantic import Field
 from safetensors.numpy import save
 from torch import Tensor, nn
@@ -15,19 +15,32 @@ from torch import Tensor, nn
 from fedray.config.exchange import ExchangePlan
 from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
+from fedray.core.buffers import BufferReset
 from fedray.core.errors import InputError
-from fedray.core.jobs import ClientBuilder, Workers
+from fedray.core.jobs import (
+    ClientBuilder,
+    EvaluationJob,
+    Job,
+    Measurement,
+    Upload,
+    Versions,
+    grouped,
+)
 from fedray.core.layout import assign, flatten, trainable
 from fedray.core.settings import Count, Positive, Whole
 from fedray.core.streams import stream, torch_seeded
 from fedray.exchanges.adapters import Adapters, tokenizer_saver
+from fedray.exchanges.base import Evaluation
+from fedray.exchanges.delta_clients import DeltaClients
 from fedray.exchanges.deltas import DeltaServer
 from fedray.exchanges.emulator import distil_emulator
 from fedray.models.transformer import Classifier, saved
-from fedray.tasks.task import Metrics
+from fedray.tasks.task import Metrics, Task
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.sequential import SequentialTrainer
 from fedray.training.settings import Train
+
+EMULATED: State = {"emulated": True}
 
 
 class Offsite(Adapters):
@@ -87,6 +100,28 @@ class Offsite(Adapters):
         return OffsiteServer(setup, self)
 
 
+class OffsiteWorkers:
+    """Clients train with the emulator alone. The full model is there only to evaluate for the
+    server.
+    """
+
+    def __init__(self, emulated: ClientBuilder, full: ClientBuilder, device: str) -> None:
+        self.emulated, self.full = emulated(device), full(device)
+
+    def work(
+        self, jobs: Sequence[Job], versions: Versions, out: Tensor | None = None
+    ) -> list[Upload]:
+        return self.emulated.work(jobs, versions, out)
+
+    def evaluate(self, jobs: Sequence[EvaluationJob], versions: Versions) -> list[Measurement]:
+        return [
+            measurement
+            for group in grouped(jobs, lambda job: job.state == EMULATED)
+            for half in [self.emulated if group[0].state == EMULATED else self.full]
+            for measurement in half.evaluate(group, versions)
+        ]
+
+
 class OffsiteServer(DeltaServer):
     """One model, whose middle is swapped for the emulator when needed."""
 
@@ -100,9 +135,10 @@ class OffsiteServer(DeltaServer):
         emulator = nn.ModuleList(deepcopy(full[ends + index]) for index in exchange.kept(len(full)))
         self.small = nn.ModuleList([*full[:ends], *emulator, *full[-ends:]])
         if exchange.distil_epochs:
+            both = nn.ModuleList([self.model, emulator]).to(setup.server_device)
             distil_emulator(
                 self.model,
-                setup.task,
+                setup.task.on(setup.server_device),
                 full[-ends - 1],
                 emulator,
                 self.emulating,
@@ -115,6 +151,8 @@ class OffsiteServer(DeltaServer):
                 ),
                 stream(setup.scenario.seed, "emulator"),
             )
+            both.cpu()
+            self.reset_buffers = BufferReset(self.model)
 
     @contextmanager
     def emulating(self) -> Iterator[None]:
@@ -126,30 +164,39 @@ class OffsiteServer(DeltaServer):
             setattr(*self.place, full)
 
     def clients(self) -> ClientBuilder:
+        return partial(OffsiteWorkers, self.trainers(), super().trainers())
+
+    def trainers(self) -> Callable[[str], DeltaClients]:
+        """With the emulator. The server's own update uses it too, to compare with theirs."""
         with self.emulating():
-            return super().clients()
+            return super().trainers()
 
-    def trusted_update(self, round_: int) -> Tensor:
-        # The server trains with the emulator, so that its update compares with the clients'.
-        with self.emulating():
-            return super().trusted_update(round_)
+    def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:
+        plugged_in, split = (
+            super().evaluation(round_, states, last),
+            self.setup.scenario.evaluate.split,
+        )
+        count, clean = len(plugged_in.jobs), [one for one in self.chunks if not one.triggered]
+        emulated = [
+            EvaluationJob(round_, count + index, index, len(chunk.rows), EMULATED)
+            for index, chunk in enumerate(clean)
+        ]
 
-    def evaluate(self, round_: int, states: Mapping[int, State], workers: Workers) -> Metrics:
-        metrics = super().evaluate(round_, states, workers)
-        with self.emulating():
-            offsite = self._accuracy(self.model)
-        metrics |= {"offsite_accuracy": offsite, "plugin_accuracy": metrics["accuracy"]}
-        if self.exchange.plugin_head == "also_leaky" and round_ == self.setup.scenario.rounds:
-            metrics["leaky_plugin_accuracy"] = self._accuracy(self._with_leaky_head())
-        return metrics
+        def merge(found: list[Array]) -> Metrics:
+            metrics = plugged_in.merge(found[:count])
+            offsite = self.setup.task.merge(split, clean, found[count:])["accuracy"]
+            metrics |= {"offsite_accuracy": offsite, "plugin_accuracy": metrics["accuracy"]}
+            if self.exchange.plugin_head == "also_leaky" and round_ == self.setup.scenario.rounds:
+                task = self.setup.task.on(self.setup.server_device)
+                leaky = task.evaluate(self._with_leaky_head(task), split)
+                metrics["leaky_plugin_accuracy"] = leaky["accuracy"]
+            return metrics
 
-    def _accuracy(self, model: nn.Module) -> float:
-        task = self.setup.task
-        examples = task.splits[self.setup.scenario.evaluate.split]
-        return task.score(task.predict(model, examples), torch.tensor(examples.labels))["accuracy"]
+        return Evaluation(plugged_in.jobs + emulated, merge)
 
-    def _with_leaky_head(self) -> Classifier:
-        scenario, task, exchange = self.setup.scenario, self.setup.task, self.exchange
+    def _with_leaky_head(self, task: Task) -> nn.Module:
+        scenario, exchange = self.setup.scenario, self.exchange
+        self.current_model()
         model, rng = deepcopy(self.model), stream(scenario.seed, "leaky head")
         model.network.base_model.requires_grad_(False)
         with torch_seeded(rng):
@@ -158,18 +205,20 @@ class OffsiteServer(DeltaServer):
                     if isinstance(layer, nn.Linear):
                         layer.reset_parameters()
 
-        trainer, rows = SequentialTrainer(model, task, "cpu"), np.arange(len(task.splits["train"]))
+        trainer, rows = SequentialTrainer(model, task), np.arange(len(task.splits["train"]))
         changes: dict[str, Any] = {"lr": exchange.leaky_lr, "epochs": 1, "keep_optimizer": True}
         changes |= {"algorithm": "fedavg", "prox_mu": 0.0, "max_steps": None}
         settings = Train.model_validate(scenario.train.model_dump() | changes)
-        weights, optimizer = flatten(model).numpy(), None
+        weights, optimizer = flatten(model), None
         for epoch in range(exchange.leaky_epochs):
             decayed = settings.after(epoch, exchange.leaky_epochs)
             context = TrainingContext(decayed, task.splits["train"], task.loss, len(rows))
             trainer.train([training := TrainingJob(weights, rows, rng, optimizer)], context)
             weights, optimizer = training.trained, training.optimizer
-        assign(model, torch.from_numpy(weights))
-        self.leaky_head = {name: value.detach().numpy() for name, value in trainable(model).items()}
+        assign(model, weights)
+        self.leaky_head = {
+            name: value.detach().cpu().numpy() for name, value in trainable(model).items()
+        }
         return model
 
     def exports(self) -> dict[str, Array]:

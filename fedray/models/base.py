@@ -20,6 +20,8 @@ MODELS = Family("models", "model", default="mlp")
 
 class Model(Kind):
     family: ClassVar[Family] = MODELS
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """Optional libraries whose versions can change its results."""
 
     def adapt(self, task: Task) -> Task:
         """The task in the form that this model reads."""

@@ -69,6 +69,8 @@ class CharacterLstm(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         lengths = (ids != PADDING).sum(dim=1)
-        states, _ = self.lstm(self.embedding(ids[:, : int(lengths.max())].clamp_min(UNKNOWN)))
+        # On a device, reading the longest length would cost more than the padding does.
+        longest = int(lengths.max()) if ids.is_cpu else None
+        states, _ = self.lstm(self.embedding(ids[:, :longest].clamp_min(UNKNOWN)))
         logits: Tensor = self.head(states[torch.arange(len(ids), device=ids.device), lengths - 1])
         return logits

@@ -1,7 +1,7 @@
 """Pretrained language models, to classify sentences or to predict the next token."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ class Hf(Model):
     """A pretrained transformer: with a new head for `text`, or a decoder for `authored_text`."""
 
     kind: str = "hf"
+    libraries: ClassVar[tuple[str, ...]] = ("transformers",)
     name: FolderOrName = "distilbert/distilbert-base-uncased"
     """A model's name on the Hugging Face hub, or a folder."""
     revision: str | None = None

@@ -1,5 +1,7 @@
 """Wrappers that give a transformer the interface that training expects, and its export."""
 
+import importlib
+import os
 import pickle
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +17,8 @@ from torch import Tensor, nn
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError, under
 from fedray.tasks.text.task import PADDING
+
+REMOTE_CODE = "transformers_modules."
 
 
 class Flattened(nn.Module):
@@ -88,13 +92,33 @@ class PickledModel:
 
     def __init__(self, model: nn.Module) -> None:
         self.content = np.frombuffer(pickle.dumps(model), dtype=np.uint8)
+        # The trusted code that came with the model, which another machine has never fetched.
+        names = {type(getattr(part, "config", part)).__module__ for part in model.modules()}
+        names |= {type(part).__module__ for part in model.modules()}
+        paths = [Path(*name.split(".")[:-1]) for name in names if name.startswith(REMOTE_CODE)]
+        self.code = {
+            folder / path.name: path.read_bytes()
+            for folder in paths
+            for path in (_modules_folder() / folder).glob("*.py")
+        }
 
     def __call__(self) -> nn.Module:
-        from transformers.dynamic_module_utils import init_hf_modules
-
-        init_hf_modules()  # Makes a model's trusted remote code importable.
+        for name, source in self.code.items():
+            if not (path := _modules_folder() / name).exists() or path.read_bytes() != source:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                partial = path.with_suffix(f".{os.getpid()}")
+                partial.write_bytes(source)
+                partial.replace(path)  # Other actors may be reading it.
+                importlib.invalidate_caches()
         model: nn.Module = pickle.loads(self.content.data)
         return model
+
+
+def _modules_folder() -> Path:
+    from transformers import dynamic_module_utils
+
+    dynamic_module_utils.init_hf_modules()  # Puts it on the import path.
+    return Path(dynamic_module_utils.HF_MODULES_CACHE)
 
 
 def saved(name: str, *savers: Callable[[Path], object]) -> dict[str, Array]:

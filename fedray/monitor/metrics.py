@@ -35,6 +35,9 @@ KNOWN = {
     "update_norm": ("histogram", "Norms of the finite uploads."),
     "phase_seconds": ("counter", "The server's real time, by phase."),
     "actors": ("gauge", "Client actors at work."),
+    "actor_seconds": ("counter", "Real time, summed over the client actors."),
+    "actor_busy_seconds": ("counter", "The part of that time which they spent on jobs."),
+    "queued_jobs": ("gauge", "Training and evaluation jobs that wait for an actor."),
     "actor_restarts": ("counter", "Client actors that were lost, for Ray to start again."),
     "gpu_memory_bytes": ("gauge", "GPU memory that the client actors hold."),
     "epsilon": ("gauge", "The client-level privacy loss so far."),
@@ -102,6 +105,9 @@ class RunMetrics:
                 values[f"detection_{name}",] = rate
         values["actors",], values["gpu_memory_bytes",] = telemetry.actors, telemetry.gpu_bytes
         values["actor_restarts",] += telemetry.actor_restarts
+        values["actor_seconds",] += telemetry.actors * sum(telemetry.seconds.values())
+        values["actor_busy_seconds",] += telemetry.busy_seconds
+        values["queued_jobs",] = telemetry.queued_jobs
 
     def samples(self, time: float | None = None) -> Iterator[tuple[str, Sample]]:
         """Yield each sample with the name of its metric family."""

@@ -37,7 +37,8 @@ def describe_plan(setup: Setup) -> str:
         (
             "resources",
             f"{resources.actors} client actor(s), each with {resources.threads_per_actor} "
-            f"thread(s) and {resources.gpus_per_actor:g} GPU",
+            f"thread(s) and {resources.gpus_per_actor:g} GPU; training on {setup.device}, the "
+            f"defense on {setup.server_device}",
         ),
         (
             "memory",

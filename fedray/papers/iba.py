@@ -105,7 +105,7 @@ class Iba(Attack):
         trigger = replace(view.trigger, weights=view.state.get("generator"), epsilon=epsilon)
         steering = _HalfPoisoned(trainee, trigger)
 
-        parameters = list(trigger.generator.to(trainee.download[0].device).parameters())
+        parameters = list(trigger.generator.to(view.device).parameters())
         optimizer = torch.optim.Adam(parameters, lr=self.generator_lr)
         for _ in range(self.generator_epochs):
             for inputs, labels in trainee.clean_batches():

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 from fedray.core.arrays import Array, State
 from fedray.core.errors import InputError
-from fedray.core.state import DEFAULT_FACTORIES, MAPPINGS, SEQUENCES, TENSORS
+from fedray.core.state import DEFAULT_FACTORIES, MAPPINGS, SEQUENCES, is_plain_tensor
 from fedray.runs.files import FORMAT, write_tensors
 
 Packed = dict[str, Array]
@@ -36,11 +36,12 @@ def pack(state: State) -> Packed:
 
     def encode(value: Any) -> Any:
         kind = type(value)
-        if kind in TENSORS:
+        if is_plain_tensor(value):
             content = torch.empty(value.numel(), dtype=value.dtype).copy_(value.detach().flatten())
             strides = torch.empty_like(value, device="meta").stride()
             form = value.shape, strides, str(value.dtype), str(value.device), value.requires_grad
-            return [kind.__name__, store(value, content.view(torch.uint8).numpy()), *form]
+            tag = "Parameter" if isinstance(value, torch.nn.Parameter) else "Tensor"
+            return [tag, store(value, content.view(torch.uint8).numpy()), *form]
         if isinstance(value, np.ndarray | np.generic):
             array = np.asarray(value)
             order: Any = "F" if np.isfortran(array) else "C"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from fedray.core.arithmetic import device_name, pinned_arithmetic, training_device
+from fedray.core.arithmetic import device_name, pinned_arithmetic, use_device
 from fedray.core.errors import InputError
 from fedray.core.plugins import activate
 from fedray.engine.in_process import InProcessWorkers
@@ -38,13 +38,15 @@ def drive_in_process(
     pause_after: int | None,
 ) -> None:
     """Returns when the run ends or pauses. A plugin's exception is raised as it is."""
-    resources = writer.setup.scenario.resources
-    wants_gpu = bool(resources.gpus_per_actor)
+    setup = writer.setup
     try:
-        activate(writer.setup.plugins)
-        writer.note_actors([{"node": "in process", "gpus": [], "device": device_name(wants_gpu)}])
-        with pinned_arithmetic(resources.threads_per_actor):
-            workers = InProcessWorkers(training_device(wants_gpu))
+        activate(setup.plugins)
+        writer.note_actors(
+            [{"node": "in process", "gpus": [], "device": device_name(setup.device)}]
+        )
+        with pinned_arithmetic(setup.scenario.resources.threads_per_actor):
+            use_device(setup.device)
+            workers = InProcessWorkers(setup)
             stepper = Stepper(writer.setup, workers, checkpoint)
             while not writer.complete and writer.summary["rounds"] != pause_after:
                 writer.record(progress := stepper.advance(pause_after))

@@ -6,12 +6,17 @@ of a scenario's meaning and the content of its files, never their paths, so a pr
 
 import json
 import platform
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple
 
 from fedray.config.setup import Setup
+from fedray.core.errors import RunError
+
+LIBRARIES = ("fedray", "torch", "numpy", "ray")
+OPTIONAL_LIBRARIES = ("transformers", "peft")
 
 
 class RunKey(NamedTuple):
@@ -28,9 +33,28 @@ class RunKey(NamedTuple):
 
 
 @cache
-def versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("fedray", "torch", "numpy", "ray")}
-    return {**libraries, "python": platform.python_version()}
+def installed_versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in (*LIBRARIES, *OPTIONAL_LIBRARIES):
+        with suppress(PackageNotFoundError):
+            found[name] = version(name)
+    return found
+
+
+def versions(setup: Setup) -> dict[str, str]:
+    """Of the libraries that this run computes with."""
+    scenario, installed = setup.scenario, installed_versions()
+    models = scenario.model, *(group.model for group in scenario.clients.groups)
+    used = {name for kind in (scenario.exchange, *models) if kind for name in kind.libraries}
+    return {name: installed[name] for name in (*LIBRARIES, "python", *sorted(used))}
+
+
+def check_versions(here: dict[str, str], there: dict[str, str]) -> None:
+    """Builds may differ, such as torch's +cpu on a head beside workers with CUDA."""
+    for name, own in here.items():
+        if there.get(name, "").partition("+")[0] != own.partition("+")[0]:
+            other = f"{name} {there[name]}" if name in there else f"no {name}"
+            raise RunError(f"a node has {other}, and this one {name} {own}. Install the same.")
 
 
 def run_key(
@@ -47,7 +71,10 @@ def run_key(
     scenario, resources = setup.scenario, setup.scenario.resources
     left_out = {"name", "checkpoint", "resources", *ignore}
     meaning = scenario.model_dump(mode="json", exclude=left_out, context={"paths": None})
-    meaning |= {"threads": resources.threads_per_actor, "gpu": bool(resources.gpus_per_actor)}
+    meaning |= {
+        "threads": resources.threads_per_actor,
+        "devices": (setup.device, setup.server_device),
+    }
     stage_files, attackers = list(setup.stage_files), setup.attacker_digests
     if rounds is not None:
         begun = [i for i, stage in enumerate(scenario.defense) if stage.rounds.first <= rounds]
@@ -58,7 +85,7 @@ def run_key(
         if not scenario.needs_surrogate(attack_rounds):
             meaning["surrogate"] = None
     content = setup.content_digest, stage_files, attackers
-    return RunKey(_digest(meaning), _digest(content), _digest(versions()))
+    return RunKey(_digest(meaning), _digest(content), _digest(versions(setup)))
 
 
 def _attackers_within(

@@ -31,6 +31,10 @@ class Telemetry:
     actors: int
     actor_restarts: int
     gpu_bytes: int
+    busy_seconds: float = 0.0
+    """The time that the client actors spent on jobs since the previous report, summed."""
+    queued_jobs: float = 0.0
+    """The mean number of jobs that waited for an actor since the previous report."""
 
 
 @dataclass

@@ -26,24 +26,29 @@ class Stepper:
         rounds, updates, checkpoint, ending = [], [], None, None
         report_at = time.monotonic() + REPORT_SECONDS
         while not (checkpoint or ending):
-            record, arrived = simulation.play_round()
-            rounds.append(record)
-            updates += arrived
+            simulation.play_round()
+            saves = not simulation.over and (
+                simulation.round == pause_after or self._checkpoint_due()
+            )
+            first = simulation.round == self.first_round
+            for record, arrived in simulation.evaluator.finished(simulation.over or saves or first):
+                rounds.append(record)
+                updates += arrived
             if simulation.over:
                 tensors, exports = exchange.result(), exchange.exports()
-                ending = Ending(simulation.metrics, tensors, exports, simulation.diverged)
-            elif simulation.round == pause_after or self._checkpoint_due():
+                ending = Ending(simulation.evaluator.metrics, tensors, exports, simulation.diverged)
+            elif saves:
                 with simulation.phases("checkpoint"):
                     checkpoint, self.saved_at = pack(simulation.snapshot()), time.monotonic()
-            elif simulation.round == self.first_round or time.monotonic() > report_at:
+            elif rounds and (first or time.monotonic() > report_at):
                 break
-        return Progress(rounds, updates, self._telemetry(), checkpoint, ending)
+        return Progress(rounds, updates, self._telemetry(rounds[-1]["round"]), checkpoint, ending)
 
-    def _telemetry(self) -> Telemetry:
+    def _telemetry(self, round_: int) -> Telemetry:
         simulation, status = self.simulation, self.simulation.workers.status()
         passed, simulation.passed = simulation.passed, {}
         return Telemetry(
-            round=simulation.round,
+            round=round_,
             time=time.time(),
             seconds=simulation.phases.restart(),
             passed=passed,
@@ -51,6 +56,8 @@ class Stepper:
             actors=status.actors,
             actor_restarts=status.lost_actors,
             gpu_bytes=status.gpu_bytes,
+            busy_seconds=status.busy_seconds,
+            queued_jobs=simulation.queue.mean_length(),
         )
 
     def _checkpoint_due(self) -> bool:

@@ -41,9 +41,12 @@ class RunWriter:
 
     def __init__(self, folder: Path, setup: Setup) -> None:
         self.folder, self.setup = folder, setup
+        self._start_counting()
+
+    def _start_counting(self) -> None:
         self.summary: dict[str, Any] = {
             "format": files.FORMAT,
-            "name": setup.scenario.name,
+            "name": self.setup.scenario.name,
             # This is the status that remains if the process is killed.
             "status": "interrupted",
             "reason": None,
@@ -61,7 +64,8 @@ class RunWriter:
             "model_sha256": None,
             "updates_per_second": None,
             "actors": [],
-            "versions": versions(),
+            "server_node": None,
+            "versions": versions(self.setup),
         }
         self.timed = {"updates": 0, "seconds": 0.0}
         self.last_report: float | None = None
@@ -96,6 +100,7 @@ class RunWriter:
     def rewind(self) -> Packed | None:
         """Truncate the logs to the newest intact checkpoint, and return it if there is one."""
         packed, lengths = None, dict.fromkeys(LOGS, 0)
+        self._start_counting()
         if found := self._newest_checkpoint():
             packed, notes = found
             lengths, self.timed = notes["logs"], notes["timed"]
@@ -137,11 +142,11 @@ class RunWriter:
         if stored.versions != key.versions:
             print("warning: a run on two sets of versions is not repeatable.", file=sys.stderr)
 
-    def note_actors(self, actors: list[dict[str, Any]]) -> None:
+    def note_actors(self, actors: list[dict[str, Any]], server_node: str | None = None) -> None:
         devices = {actor["device"] for actor in (*self.summary["actors"], *actors)}
         if len(devices) > 1:
             print(f"warning: a run on {sorted(devices)} is not repeatable.", file=sys.stderr)
-        self.summary["actors"] = actors
+        self.summary |= {"actors": actors, "server_node": server_node}
 
     def record(self, progress: Progress) -> None:
         lines = "".join(files.to_json(record) + "\n" for record in progress.rounds)

@@ -7,29 +7,40 @@ those is a segment, in a separate folder.
 import sys
 import threading
 import traceback
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-
-import psutil
+from typing import TYPE_CHECKING
 
 from fedray.actors.cluster import connection
+from fedray.actors.cluster.capacity import available
+from fedray.actors.cluster.limits import free_memory
 from fedray.actors.cluster.resources import Allotment
 from fedray.config.setup import Setup
-from fedray.core.errors import InputError, RunError
+from fedray.core.errors import InputError, RunError, ServerLost
 from fedray.engine.memory import memory_needed
 from fedray.monitor.display import display
 from fedray.monitor.exporter import Exporter
 from fedray.runs import files
+from fedray.runs.checkpoint import Packed
 from fedray.runs.in_process import drive_in_process
 from fedray.runs.key import run_key
 from fedray.runs.progress import Watcher
 from fedray.runs.reader import Run, has_ended, stored_model
 from fedray.runs.writer import RunWriter
 from fedray.studies.prefixes import Prefix, plan_prefixes
+
+if TYPE_CHECKING:
+    from fedray.actors.driver import Driver
+
+MOST_RESTARTS = 3
+"""From one checkpoint."""
+MOST_RUNS_ASKED_FOR = 64
+"""On a cluster that can grow."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +80,16 @@ class Executor:
         self, root: Path, options: Options, ended: Callable[[Segment], None] = lambda _: None
     ) -> None:
         self.root, self.options, self.ended = root, options, ended
-        self.free_memory: int = psutil.virtual_memory().available
+        self.free_memory = free_memory()
         self.stop = threading.Event()
+
+    @cached_property
+    def _driver(self) -> "Driver":
+        connection.ensure_running()
+        # Ray may be imported only now, with its safe settings in place.
+        from fedray.actors.driver import Driver
+
+        return Driver()
 
     def run_alone(self, setup: Setup) -> None:
         """Compute the run in `root`, showing its progress and raising its errors."""
@@ -143,9 +162,9 @@ class Executor:
         for segment in segments:
             if not segment.done:
                 asked = segment.setup.scenario.resources
-                by_shape[asked.gpus_per_actor, asked.threads_per_actor, segment.actors].append(
-                    segment
-                )
+                by_shape[
+                    asked.device, asked.gpus_per_actor, asked.threads_per_actor, segment.actors
+                ].append(segment)
         for same_shape in by_shape.values():
             if not self.options.in_process:
                 self._run_in_parallel(same_shape)
@@ -156,16 +175,8 @@ class Executor:
 
     def _run_in_parallel(self, segments: list[Segment]) -> None:
         connection.ensure_running()
-        scenario, asked = segments[0].setup.scenario, segments[0].actors
-        capacity = connection.available()
-        room = max(capacity.room(scenario.resources), scenario.resources.actors or 1)
-        # Servers run beside the driver; on a cluster the clients' memory is elsewhere.
-        here = (asked or 1) * (len(capacity.nodes) == 1)
-        needed = max(memory_needed(segment.setup, here) for segment in segments)
-        count = max(1, min(len(segments), room // (asked or 1), self.free_memory // needed))
-        actors = asked or max(1, min(room // count, scenario.protocol.at_once))
-        allotment = Allotment(actors, count, self.stop)
-        with ThreadPoolExecutor(count) as threads:
+        allotment = self._allotment(segments)
+        with ThreadPoolExecutor(allotment.count) as threads:
             try:
                 compute = self._compute_recording_errors
                 running = {threads.submit(compute, one, allotment): one for one in segments}
@@ -176,6 +187,21 @@ class Executor:
                 self.stop.set()
                 threads.shutdown(cancel_futures=True)
                 raise
+
+    def _allotment(self, segments: list[Segment]) -> Allotment:
+        """As many runs side by side as fit, as a run with few actors keeps them busiest."""
+        scenario, asked, capacity = segments[0].setup.scenario, segments[0].actors, available()
+        room = max(capacity.room(scenario.resources), scenario.resources.actors or 1)
+        needed = max(memory_needed(segment.setup, asked or 1) for segment in segments)
+        by_memory = self.free_memory // needed
+        if len(capacity.nodes) > 1:
+            by_memory = sum(node.memory // needed for node in capacity.nodes if node.cores)
+        count = max(1, min(len(segments), room // (asked or 1), by_memory))
+        actors = asked or max(1, min(room // count, scenario.protocol.at_once))
+        if capacity.grows and room < len(segments) * actors:
+            # Runs that wait for actors are what makes the autoscaler add nodes.
+            count = max(count, min(len(segments), MOST_RUNS_ASKED_FOR))
+        return Allotment(actors, count, self.stop, anywhere=True)
 
     def _compute_recording_errors(self, segment: Segment, allotment: Allotment) -> None:
         with files.locked(segment.folder):
@@ -206,8 +232,28 @@ class Executor:
         show: bool = False,
     ) -> None:
         """Continue from the folder's checkpoint. `label` names the run in the metrics."""
-        writer.setup = self._with_pretrained(segment.setup)
-        checkpoint, exporter = writer.rewind(), self.options.exporter
+        writer.setup, restarts = self._with_pretrained(segment.setup), Counter[int]()
+        while True:
+            checkpoint, began = writer.rewind(), writer.summary["rounds"]
+            if restarts and self.options.progress:
+                print(f"{label} lost its server, and goes on after round {began}", file=sys.stderr)
+            try:
+                return self._drive(writer, checkpoint, segment, label, allotment, show)
+            except ServerLost:
+                restarts[began] += 1
+                if restarts[began] > MOST_RESTARTS:
+                    raise
+
+    def _drive(
+        self,
+        writer: RunWriter,
+        checkpoint: Packed | None,
+        segment: Segment,
+        label: str,
+        allotment: Allotment,
+        show: bool,
+    ) -> None:
+        exporter = self.options.exporter
         with ExitStack() as stack:
             watchers: list[Watcher] = []
             if exporter:
@@ -219,9 +265,5 @@ class Executor:
                 watchers.append(stack.enter_context(display(rounds, done, live)))
             if self.options.in_process:
                 drive_in_process(writer, checkpoint, watchers, segment.pause_after)
-                return
-            connection.ensure_running()
-            # Ray may be imported only now, with its safe settings in place.
-            from fedray.actors.driver import drive
-
-            drive(writer, checkpoint, watchers, allotment, segment.pause_after)
+            else:
+                self._driver.drive(writer, checkpoint, watchers, allotment, segment.pause_after)

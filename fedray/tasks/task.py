@@ -1,17 +1,19 @@
 """What the engine needs from a kind of data: examples, models, a loss and metrics."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from hashlib import sha256
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array, State
+from fedray.core.devices import Values, as_tensor, fits_on, split_on, to_host
 from fedray.core.errors import InputError
 from fedray.core.kinds import Family, Kind
 from fedray.core.self_trained import SelfTrained
@@ -31,6 +33,13 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+
+class Chunk(NamedTuple):
+    """Rows that are evaluated together. They follow from the data alone."""
+
+    rows: Array
+    triggered: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,11 @@ class Trigger:
     def most_parts(self) -> int:
         return 1
 
+    @property
+    def shortest_input(self) -> int:
+        """How many positions a sequence needs to carry it."""
+        return 0
+
     def as_learned(self, attack_states: Iterable[tuple[int, State]]) -> "Trigger":
         """For a learned trigger, its latest form, from the attacks' states on each client."""
         return self
@@ -82,6 +96,9 @@ class Task:
     image_shape: tuple[int, ...] | None = None
     """Channels, height and width, if the inputs are images between 0 and 1."""
     trigger: Trigger | None = None
+    device: str = field(default="cpu", init=False)
+    """Where batches are made. See `on`."""
+    _resident: dict[int, tuple[Array, Tensor]] = field(default_factory=dict, init=False, repr=False)
 
     evaluation_batch: ClassVar[int] = 2048
     classifies: ClassVar[bool] = True
@@ -150,39 +167,109 @@ class Task:
         """A model's inputs from their stored form, which may be more compact."""
         return stored
 
-    def batch(self, examples: Examples, rows: Array, device: str = "cpu") -> tuple[Tensor, Tensor]:
-        """Fresh tensors, as the examples may lie in memory that other processes share."""
-        inputs = torch.from_numpy(examples.inputs.take(rows, axis=0)).to(device)
-        labels = torch.from_numpy(examples.labels.take(rows, axis=0)).to(device)
+    def on(self, device: str) -> Self:
+        """A copy that makes its batches on the device, and keeps the data there if it fits."""
+        placed = copy(self)
+        placed.device, placed._resident = device, {}
+        return placed
+
+    def batch(
+        self, examples: Examples, rows: Array, index: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Fresh tensors, as the examples may lie in memory that other processes share.
+
+        `index` holds the rows' numbers too, if they are on the device already.
+        """
+        inputs, labels = (
+            self._take(one, rows, index) for one in (examples.inputs, examples.labels)
+        )
         return self.decode(inputs), labels
+
+    def batches(
+        self, examples: Examples, parts: Sequence[Array]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """A batch for each array of rows. All row numbers go to the device in one copy."""
+        indexes = [None] * len(parts) if self.device == "cpu" else split_on(self.device, parts)
+        for rows, index in zip(parts, indexes, strict=True):
+            yield self.batch(examples, rows, index)
+
+    def _take(self, values: Values, rows: Array, index: Tensor | None) -> Tensor:
+        if not isinstance(values, Tensor):
+            if (resident := self.resident(values)) is None:
+                return as_tensor(values.take(rows, axis=0), self.device)
+            values = resident
+        return values.index_select(0, as_tensor(rows, self.device) if index is None else index)
+
+    def resident(self, values: Array) -> Tensor | None:
+        """The device's copy of an array of the data, if there is room for it."""
+        if id(values) not in self._resident:
+            if self.device == "cpu" or not fits_on(self.device, values.nbytes):
+                return None
+            # Devices index only the unsigned type of 8 bits.
+            wide = values.dtype.kind == "u" and values.itemsize > 1
+            copied = as_tensor(values.astype(np.int32) if wide else values, self.device)
+            self._resident[id(values)] = values, copied
+        return self._resident[id(values)][1]
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """One loss per example."""
         return nn.functional.cross_entropy(outputs, labels, reduction="none")
 
     @torch.no_grad()
-    def predict(
-        self, model: nn.Module, examples: Examples, device: str = "cpu", triggered: bool = False
-    ) -> Tensor:
+    def predict(self, model: nn.Module, examples: Examples) -> Tensor:
+        """The outputs for all rows, on the device."""
         model.eval()
-        outputs = []
-        cuts = range(self.evaluation_batch, len(examples), self.evaluation_batch)
-        for rows in np.split(np.arange(len(examples)), cuts):
-            inputs, _ = self.batch(examples, rows, device)
-            outputs.append(
-                model(self.trigger.stamp(inputs) if triggered and self.trigger else inputs)
-            )
-        return torch.cat(outputs).cpu()
+        parts = self.evaluation_batches(examples, np.arange(len(examples)))
+        outputs = torch.cat([model(inputs) for inputs, _ in self.batches(examples, parts)])
+        order = np.concatenate(parts).argsort()
+        return outputs if (np.diff(order) > 0).all() else outputs[as_tensor(order, self.device)]
 
-    def evaluate(self, model: nn.Module, split: str, device: str = "cpu") -> Metrics:
+    def evaluation_batches(self, examples: Examples, rows: Array) -> list[Array]:
+        return np.split(rows, range(self.evaluation_batch, len(rows), self.evaluation_batch))
+
+    def evaluate(self, model: nn.Module, split: str) -> Metrics:
+        """All chunks at once. A run measures them as separate jobs, with the same result."""
+        chunks = self.chunks(split)
+        return self.merge(
+            split, chunks, to_host([*self.measure(model, split, chunks, self.trigger)])
+        )
+
+    def chunks(self, split: str) -> list[Chunk]:
         examples = self.splits[split]
-        metrics = self.score(self.predict(model, examples, device), torch.tensor(examples.labels))
+        chunks = list(map(Chunk, self.evaluation_batches(examples, np.arange(len(examples)))))
         if self.trigger is not None:
             # Rows that are of the target class anyway would count as successes.
-            others = examples.labels != self.trigger.target
-            non_target = Examples(examples.inputs[others], examples.labels[others])
-            outputs = self.predict(model, non_target, device, triggered=True)
-            targets = torch.full((len(non_target),), self.trigger.target)
+            others = np.flatnonzero(examples.labels != self.trigger.target)
+            chunks += [Chunk(rows, True) for rows in self.evaluation_batches(examples, others)]
+        return chunks
+
+    def measure(
+        self, model: nn.Module, split: str, chunks: Sequence[Chunk], trigger: Trigger | None
+    ) -> Iterator[Tensor]:
+        """What `merge` needs of each chunk, computed as it is asked for."""
+        batches = self.batches(self.splits[split], [chunk.rows for chunk in chunks])
+        model.eval()
+        for chunk, (inputs, labels) in zip(chunks, batches, strict=True):
+            with torch.no_grad():
+                if chunk.triggered and trigger is not None:
+                    inputs = trigger.stamp(inputs)
+                    labels = trigger.relabel(inputs, labels)
+                measured = self.measure_batch(model, inputs, labels)
+            yield measured
+
+    def measure_batch(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
+        outputs: Tensor = model(inputs)
+        return outputs
+
+    def merge(self, split: str, chunks: Sequence[Chunk], measured: Sequence[Array]) -> Metrics:
+        """The metrics, from what was measured on each chunk."""
+        clean = sum(not chunk.triggered for chunk in chunks)
+        order = np.concatenate([chunk.rows for chunk in chunks[:clean]]).argsort()
+        outputs = torch.from_numpy(np.concatenate(measured[:clean])[order])
+        metrics = self.score(outputs, torch.tensor(self.splits[split].labels))
+        if self.trigger is not None and clean < len(chunks):
+            outputs = torch.from_numpy(np.concatenate(measured[clean:]))
+            targets = torch.full((len(outputs),), self.trigger.target)
             metrics["backdoor_accuracy"] = self.score(outputs, targets)["accuracy"]
         return metrics
 

@@ -1,7 +1,8 @@
-"""Which trainer a model gets. The choice depends on the scenario alone."""
+"""Which trainer a model gets. The choice depends on the scenario and the kind of device alone."""
 
 from copy import deepcopy
 from dataclasses import dataclass
+from math import ceil, prod
 
 import numpy as np
 import torch
@@ -12,13 +13,16 @@ from fedray.core.buffers import batch_norms, changing_tensors
 from fedray.core.errors import InputError
 from fedray.core.layout import local_tensors, trainable
 from fedray.tasks.task import Task
-from fedray.training.batched import BatchedTrainer
+from fedray.training.batched import CPU_WIDTH, NARROWEST, WIDEST, BatchedTrainer
 from fedray.training.dense import is_dense
 from fedray.training.sequential import SequentialTrainer
 from fedray.training.settings import Train
 from fedray.training.stacking import StackedModel
 
 LARGEST_STACKED = 1_000_000
+LARGEST_STACKED_ON_DEVICE = 4_000_000
+DEVICE_STACK_WEIGHTS = 2**26
+DEVICE_STACK_INPUTS = 2**22
 
 Trainer = BatchedTrainer | SequentialTrainer
 
@@ -26,32 +30,47 @@ Trainer = BatchedTrainer | SequentialTrainer
 @dataclass(frozen=True)
 class TrainerChoice:
     one_by_one_because: str | None = None
+    width: int = 1
+    """How many jobs a stack holds."""
 
-    def trainer(self, model: nn.Module, task: Task, device: str) -> Trainer:
-        kind = SequentialTrainer if self.one_by_one_because else BatchedTrainer
-        return kind(model, task, device)
+    def trainer(self, model: nn.Module, task: Task) -> Trainer:
+        if self.one_by_one_because:
+            return SequentialTrainer(model, task)
+        return BatchedTrainer(model, task, self.width)
 
     def __str__(self) -> str:
         reason = self.one_by_one_because
-        return f"one by one, because {reason}" if reason else "in stacked cohorts"
+        return f"one by one, because {reason}" if reason else "stacked, many clients at once"
 
 
-def choose_trainer(model: nn.Module, task: Task, settings: Train) -> TrainerChoice:
+def choose_trainer(
+    model: nn.Module, task: Task, settings: Train, device: str = "cpu", at_once: int = 1
+) -> TrainerChoice:
+    """`model` and `task` are on the CPU. `at_once` jobs are in flight at a time."""
     if settings.path == "one_by_one":
         return TrainerChoice("train.path says so")
     if reason := _ruled_out(model, task, settings):
         return _refuse_if_forced(reason, settings)
-    size = sum(tensor.numel() for tensor in model.parameters())
-    if settings.path == "auto" and size > LARGEST_STACKED:
-        return TrainerChoice(f"stacking gains nothing above {LARGEST_STACKED:,} weights")
-    convolutions = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
-    if settings.path == "auto" and any(isinstance(m, convolutions) for m in model.modules()):
+    size, on_cpu = sum(tensor.numel() for tensor in model.parameters()), device == "cpu"
+    largest = LARGEST_STACKED if on_cpu else LARGEST_STACKED_ON_DEVICE
+    if settings.path == "auto" and size > largest:
+        return TrainerChoice(f"stacking gains nothing above {largest:,} weights")
+    convolves = any(isinstance(m, nn.Conv1d | nn.Conv2d | nn.Conv3d) for m in model.modules())
+    if settings.path == "auto" and on_cpu and convolves:
         return TrainerChoice("stacked convolutions are slower on a CPU")
-    return _refuse_if_forced(_obstacle(model, task), settings)
+    if obstacle := _obstacle(model, task):
+        return _refuse_if_forced(obstacle, settings)
+    if on_cpu:
+        return TrainerChoice(width=CPU_WIDTH)
+    # A device takes about as long for a wide stack as for a narrow one, until memory runs out.
+    inputs = settings.batch_size * prod(task.input_shape)
+    widest = min(WIDEST, DEVICE_STACK_WEIGHTS // size, DEVICE_STACK_INPUTS // inputs)
+    stacks = ceil(at_once / max(NARROWEST, widest))
+    return TrainerChoice(width=max(NARROWEST, ceil(at_once / stacks)))
 
 
-def _refuse_if_forced(obstacle: str | None, settings: Train) -> TrainerChoice:
-    if obstacle and settings.path == "stacked":
+def _refuse_if_forced(obstacle: str, settings: Train) -> TrainerChoice:
+    if settings.path == "stacked":
         raise InputError(f"this model can't be stacked: {obstacle}.", ("train", "path"))
     return TrainerChoice(obstacle)
 

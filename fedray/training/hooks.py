@@ -44,18 +44,19 @@ class OwnTraining(TaskLoss):
 
 @dataclass
 class SharedOnly(Steering):
-    """An attack's hooks, which see the first `count` parameters: those that are uploaded."""
+    """An attack's hooks, which see only the `parameters` that are uploaded. Those come first."""
 
     inner: Steering
-    count: int
+    parameters: list[Tensor]
 
     def loss(self, loss: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
         return self.inner.loss(loss, inputs, labels)
 
     def gradients(self, gradients: list[Tensor]) -> list[Tensor]:
-        shared, who = gradients[: self.count], type(self.inner).__name__
-        pairs = zip(shared, self.inner.gradients(list(shared)), strict=True)
-        return [checked_like(old, new, who) for old, new in pairs] + gradients[self.count :]
+        shared, local = gradients[: len(self.parameters)], gradients[len(self.parameters) :]
+        gradients.clear()  # So that a gradient is freed as soon as the hook replaces it.
+        pairs = zip(self.parameters, self.inner.gradients(shared), strict=True)
+        return [checked_like(like, new, type(self.inner).__name__) for like, new in pairs] + local
 
     def after_step(self) -> None:
         self.inner.after_step()
@@ -70,4 +71,6 @@ class GradientClipping(Steering):
 
     def gradients(self, gradients: list[Tensor]) -> list[Tensor]:
         factor = (self.bound / (nn.utils.get_total_norm(gradients) + 1e-6)).clamp(max=1)
-        return [gradient * factor for gradient in gradients]
+        for index in range(len(gradients)):
+            gradients[index] = gradients[index] * factor
+        return gradients

@@ -1,6 +1,6 @@
 """What goes into local training and what comes out, whichever trainer runs it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -8,9 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from fedray.core.arrays import Array, State
+from fedray.core.devices import Values
 from fedray.core.streams import stream
 from fedray.tasks.task import Examples, Task
-from fedray.training.augmentation import augment
+from fedray.training.augmentation import draw_augmentation
 from fedray.training.settings import Train
 from fedray.training.steering import Steer
 
@@ -37,33 +38,40 @@ class TrainingContext:
 class TrainingJob:
     """One client's training: what goes in and, once a trainer has run it, what came out."""
 
-    weights: Array
+    weights: Tensor
+    """Where it starts. They may be on another device, and are only read."""
     rows: Array
     rng: np.random.Generator
     optimizer: State | None = None
     """Training replaces it: by None, unless clients keep their optimizer."""
     poison: Poison | None = None
-    """Applied to each batch: the augmentation, and then any attack's poisoning."""
+    """An attack's change to each batch. It follows the augmentation, so that a trigger is neither
+    moved nor cropped away."""
+    augmentation: np.random.Generator | None = None
+    """A stream of its own, so that augmenting moves neither the batches nor the dropout."""
     steer: Steer | None = None
     """An attack's hooks. Only the sequential trainer can run them."""
     crafted: tuple[Tensor, Tensor] | None = None
     """Inputs and labels in place of those of `rows`, also for the sequential trainer only."""
     feedback: State | None = None
     attack_states: State | None = None
-    local: Array | None = None
+    local: Values | None = None
     """The tensors that never leave the client. Training replaces them."""
-    trained: Array = field(init=False)
+    trained: Tensor = field(init=False)
     """The weights after training, or their change. Buffers always come as they are."""
     loss: float = 0.0
     """The mean over the steps."""
     report: State | None = None
 
-    def add_augmentation(self, settings: Train, task: Task, seed: int, *job: int | str) -> None:
-        """It has a stream of its own, so that it moves neither the batches nor the dropout."""
+    def add_augmentation(self, settings: Train, seed: int, *job: int | str) -> None:
         if settings.augment:
-            assert task.image_shape is not None and self.poison is None
-            rng = stream(seed, "augment", *job)
-            self.poison = partial(augment, settings.augment, task.image_shape, rng)
+            self.augmentation = stream(seed, "augment", *job)
+
+    def augmentation_draws(self, settings: Train, task: Task, sizes: Iterable[int]) -> list[Array]:
+        """The draws for batches of these sizes."""
+        assert task.image_shape is not None and self.augmentation is not None
+        draw = partial(draw_augmentation, settings.augment, task.image_shape, self.augmentation)
+        return list(map(draw, sizes))
 
     def steps(self, context: TrainingContext) -> int:
         steps = context.settings.epochs * -(-len(self.rows) // context.batch_size)
@@ -83,7 +91,3 @@ class TrainingJob:
         plan = np.full(steps * context.batch_size, -1)
         self.shuffle_into(plan, context, steps)
         return [rows[rows >= 0] for rows in plan.reshape(-1, context.batch_size)]
-
-
-def output_rows(jobs: Sequence[TrainingJob], out: Array | None) -> Array:
-    return np.empty((len(jobs), len(jobs[0].weights)), dtype=np.float32) if out is None else out

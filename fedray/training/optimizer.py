@@ -4,7 +4,7 @@ Products and sums are separate operations in a stack. Fused ones round different
 loop and in its scalar tail, which would tie a client's bits to its slot in the stack.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 
 import numpy as np
@@ -12,35 +12,41 @@ import torch
 from torch import Tensor
 
 from fedray.core.arrays import State
+from fedray.core.devices import as_tensor
 from fedray.core.layout import Layout
 from fedray.training.settings import Train
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-PIECE = 2**18
+PIECE, DEVICE_PIECE = 2**18, 2**24
 
 
 class StackedOptimizer:
     def __init__(
-        self, settings: Train, layout: Layout, weights: list[Tensor], states: Sequence[State | None]
+        self,
+        settings: Train,
+        layout: Layout,
+        weights: list[Tensor],
+        states: Sequence[State | None],
+        steps: int,
     ) -> None:
-        self.settings = settings
+        """It can take up to `steps` steps."""
+        self.settings, self.weights = settings, weights
         # Another optimizer's state is of no use: its step count would undo Adam's bias correction.
         names = {"steps", *self._moment_names()}
         states = [
             state if settings.keep_optimizer and state and state.keys() == names else None
             for state in states
         ]
-        self.weights = weights
         self.steps = np.array([state["steps"] if state else 0 for state in states])
+        self.corrections = self._bias_corrections(steps) if "mean" in names else None
         self.moments: dict[str, list[Tensor]] = {}
         self.flat: dict[str, Tensor] = {}
         """For a stack of one, each moment as one vector, of which `moments` holds views."""
         for name in self._moment_names():
-            flat = np.zeros((len(states), layout.size), dtype=np.float32)
+            whole = weights[0].new_zeros(len(states), layout.size)
             for slot, state in enumerate(states):
                 if state:
-                    flat[slot] = state[name]
-            whole = torch.from_numpy(flat).to(weights[0].device)
+                    whole[slot].copy_(as_tensor(state[name]))
             self.moments[name] = [part.contiguous() for part in layout.split(whole)]
             if len(states) == 1:
                 self.flat[name] = whole[0]
@@ -55,7 +61,7 @@ class StackedOptimizer:
         """Move the first clients of the stack: as many as there are gradients for."""
         settings, count = self.settings, len(gradients[0])
         self.steps[:count] += 1
-        corrections = None if settings.optimizer == "sgd" else self._bias_corrections(count)
+        corrections = None if self.corrections is None else next(self.corrections)[:, :count]
         for index, gradient in enumerate(gradients):
             weight = self.weights[index][:count]
             if settings.weight_decay and settings.optimizer == "adamw":
@@ -67,7 +73,7 @@ class StackedOptimizer:
                 self._adam_alone(index, gradient, *corrections.flatten().tolist())
                 continue
             if corrections is not None:
-                rate, root = corrections.view(2, count, *[1] * (weight.ndim - 1))
+                rate, root = corrections[(..., *[None] * (weight.ndim - 1))]
                 mean = self.moments["mean"][index][:count]
                 square = self.moments["square"][index][:count]
                 mean.mul_(BETA1).add_(gradient * (1 - BETA1))
@@ -86,18 +92,23 @@ class StackedOptimizer:
         """A client that trains alone has no slot, so it can use the fused operations."""
         whole = self.weights[index], self.moments["mean"][index], self.moments["square"][index]
         # In pieces, which stay in the cache and need no large scratch tensor.
-        rows = max(1, PIECE // prod(gradient.shape[2:]))
+        rows = max(1, (PIECE if gradient.is_cpu else DEVICE_PIECE) // prod(gradient.shape[2:]))
         pieces = [torch.atleast_2d(tensor).split(rows, dim=1) for tensor in (*whole, gradient)]
         for weight, mean, square, gradient in zip(*pieces, strict=True):
             mean.lerp_(gradient, 1 - BETA1)
             square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
             weight.addcdiv_(mean, square.sqrt().add_(EPSILON * root), value=-rate * root)
 
-    def _bias_corrections(self, count: int) -> Tensor:
-        steps = self.steps[:count].tolist()
-        rates = [self.settings.rate / (1 - BETA1**step) for step in steps]
-        roots = [(1 - BETA2**step) ** 0.5 for step in steps]
-        return self.weights[0].new_tensor([rates, roots])
+    def _bias_corrections(self, steps: int) -> Iterator[Tensor]:
+        """For each step, [2, clients]: the rate, and the root that divides the second moment's."""
+        counts, places = np.unique(
+            self.steps + np.arange(1, steps + 1)[:, None], return_inverse=True
+        )
+        rate = self.settings.rate
+        pairs = [(rate / (1 - BETA1**n), (1 - BETA2**n) ** 0.5) for n in counts.tolist()]
+        table = np.array(pairs, dtype=np.float32).reshape(-1, 2)[places].swapaxes(1, 2).copy()
+        device = "cpu" if len(self.steps) == 1 else self.weights[0].device
+        return iter(as_tensor(table, device).unbind())
 
     def state(self, slot: int) -> State | None:
         if not self.settings.keep_optimizer:
@@ -106,5 +117,4 @@ class StackedOptimizer:
             name: torch.cat([part[slot].reshape(-1) for part in parts])
             for name, parts in self.moments.items()
         }
-        arrays = {name: moment.cpu().numpy() for name, moment in moments.items()}
-        return {"steps": int(self.steps[slot]), **arrays}
+        return {"steps": int(self.steps[slot]), **moments}

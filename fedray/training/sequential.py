@@ -1,6 +1,7 @@
 """The trainer that serves every model: a plain loop over clients."""
 
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 
 import numpy as np
 import torch
@@ -8,81 +9,98 @@ from torch import Tensor, nn
 
 from fedray.core.arrays import Array, State
 from fedray.core.buffers import BufferReset, batch_norms
+from fedray.core.devices import Values, split_on, to_host
 from fedray.core.layout import Layout, gather, local_tensors, scatter, trainable, travelling
 from fedray.core.self_trained import SelfTrained
 from fedray.core.streams import torch_seeded
 from fedray.tasks.task import Task
+from fedray.training.augmentation import augment
 from fedray.training.hooks import GradientClipping, OwnTraining, SharedOnly, TaskLoss
-from fedray.training.job import TrainingContext, TrainingJob, output_rows
+from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.optimizer import StackedOptimizer
-from fedray.training.steering import Steering, Trainee
+from fedray.training.steering import Steering, Trainee, differentiable_eval
 from fedray.training.wide_layers import accelerated, wide_layers
 
 
 class SequentialTrainer:
-    def __init__(self, model: nn.Module, task: Task, device: str) -> None:
-        self.model, self.task, self.device = model.to(device), task, device
+    def __init__(self, model: nn.Module, task: Task) -> None:
+        self.model, self.task, self.device = model.to(task.device), task, task.device
         self.layout, self.travelling = Layout.of(model), travelling(model)
-        self.wide = wide_layers(model, device)
+        self.wide = wide_layers(model, task.device)
         self.local = local_tensors(model)
-        self.first_local = gather(self.local).cpu().numpy() if self.local else None
+        self.first_local = gather(self.local) if self.local else None
         self.shared: list[Tensor] = list(trainable(model).values())
         self.parameters = self.shared + [tensor for tensor in self.local if tensor.requires_grad]
         self.moments = Layout({str(i): tuple(p.shape) for i, p in enumerate(self.parameters)})
         self.reset_buffers, self.batch_norms = BufferReset(model), batch_norms(model)
 
+    def load(self, weights: Values, local: Values | None) -> nn.Module:
+        """The model with these weights and local tensors, and no trace of an earlier job."""
+        self.reset_buffers()
+        scatter(self.travelling, weights)
+        if self.first_local is not None:
+            scatter(self.local, self.first_local if local is None else local)
+        return self.model
+
     def train(
         self,
         jobs: Sequence[TrainingJob],
         context: TrainingContext,
-        out: Array | None = None,
+        out: Tensor | None = None,
         changes: bool = False,
-    ) -> None:
-        """Each job gets its results. With `changes`, its weights come as changes to its start."""
-        for job, row in zip(jobs, output_rows(jobs, out), strict=True):
-            self.reset_buffers()
-            scatter(self.travelling, job.weights)
-            if self.first_local is not None:
-                scatter(self.local, self.first_local if job.local is None else job.local)
-            with accelerated(self.wide):
-                self._train(job, context)
-            self._write(row, job.weights if changes else None)
-            job.trained = row
-            if self.local:
-                job.local = gather(local_tensors(self.model)).cpu().numpy()
+    ) -> Sequence[int]:
+        """Each job gets its results. With `changes`, its weights come as changes to its start.
 
-    def _write(self, row: Array, start: Array | None) -> None:
+        Returns which job each row of `out` was used for.
+        """
+        curves = []
+        for place, job in enumerate(jobs):
+            self.load(job.weights, job.local)
+            with accelerated(self.wide):
+                curves.append(self._train(job, context))
+            row = torch.empty(len(job.weights), device=self.device) if out is None else out[place]
+            job.trained = self._write(row, job.weights if changes else None)
+            if self.local:
+                job.local = gather(local_tensors(self.model))
+        for job, curve in zip(jobs, to_host(curves), strict=True):
+            job.loss = float(curve.cumsum()[-1]) / len(curve) if len(curve) else 0.0
+            if context.settings.report_losses:
+                job.report = (job.report or {}) | {"losses": curve.astype(np.float32)}
+        return range(len(jobs))
+
+    @torch.no_grad()
+    def _write(self, row: Tensor, start: Tensor | None) -> Tensor:
         # Looked up anew, as a module may have replaced a buffer.
         first, tensors = 0, travelling(self.model) if self.layout.buffers else self.travelling
-        with np.errstate(all="ignore"):
-            for tensor in tensors:
-                part, values = slice(first, first := first + tensor.numel()), tensor.detach().cpu()
-                # Buffers go as they are: a stale change could make a variance negative.
-                if start is None or first > self.layout.size:
-                    row[part] = values.numpy().ravel()
-                else:
-                    np.subtract(values.numpy().ravel(), start[part], out=row[part])
+        for tensor in tensors:
+            part, values = slice(first, first := first + tensor.numel()), tensor.reshape(-1)
+            # Buffers go as they are: a stale change could make a variance negative.
+            if start is None or first > self.layout.size:
+                row[part].copy_(values)
+            else:
+                torch.sub(values, start[part].to(self.device), out=row[part])
+        return row
 
-    def _train(self, job: TrainingJob, context: TrainingContext) -> None:
-        stack_of_one = [parameter.detach()[None] for parameter in self.parameters]
-        optimizer = StackedOptimizer(context.settings, self.moments, stack_of_one, [job.optimizer])
+    def _train(self, job: TrainingJob, context: TrainingContext) -> Tensor:
+        """Returns the loss of each step."""
         batches = self._usable_batches(job, context)
+        stack_of_one = [parameter.detach()[None] for parameter in self.parameters]
         with torch_seeded(job.rng, self.device):
             task_loss, hooks = self._start(job, context)
+            optimizer = StackedOptimizer(
+                context.settings, self.moments, stack_of_one, [job.optimizer], len(batches)
+            )
             self.model.train()
             for layer in self.batch_norms if len(job.rows) == 1 else ():
                 layer.eval()
-            for rows in batches:
-                self._step(*self._batch(job, context, rows), hooks, optimizer)
+            for inputs, labels in self._batches(job, context, batches):
+                self._step(inputs, labels, hooks, optimizer)
 
-        total = sum(task_loss.curve, torch.zeros((), device=self.device))
-        job.loss, job.optimizer = total.item() / max(1, len(batches)), optimizer.state(0)
         report: State = {}
         for hook in hooks:
             report = hook.finish(report)
-        if context.settings.report_losses:
-            report["losses"] = np.array([loss.item() for loss in task_loss.curve], dtype=np.float32)
-        job.report = report or None
+        job.optimizer, job.report = optimizer.state(0), report or None
+        return torch.stack(task_loss.curve) if batches else torch.zeros(0, device=self.device)
 
     def _start(self, job: TrainingJob, context: TrainingContext) -> tuple[TaskLoss, list[Steering]]:
         """The job's hooks in order: the loss, any attacks, clipping, and the client algorithm."""
@@ -95,10 +113,9 @@ class SequentialTrainer:
         hooks: list[Steering] = [task_loss]
         if job.steer:
             # In evaluation mode, so that an attack's own passes leave no trace in BatchNorm.
-            model.eval()
-            hooks += [
-                SharedOnly(one, len(self.shared)) for one in job.steer(self._trainee(job, context))
-            ]
+            with differentiable_eval(model):
+                steerings = job.steer(self._trainee(job, context))
+            hooks += [SharedOnly(one, self.shared) for one in steerings]
         if settings.max_grad_norm:
             hooks.append(GradientClipping(settings.max_grad_norm))
         return task_loss, [*hooks, algorithm]
@@ -117,14 +134,20 @@ class SequentialTrainer:
             for hook in hooks:
                 hook.after_step()
 
-    def _batch(
-        self, job: TrainingJob, context: TrainingContext, rows: Array
-    ) -> tuple[Tensor, Tensor]:
-        inputs, labels = self.task.batch(context.examples, rows, self.device)
+    def _batches(
+        self, job: TrainingJob, context: TrainingContext, batches: list[Array]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """All that the steps need of the host goes to the device before the first."""
+        made, settings = self.task.batches(context.examples, batches), context.settings
         if job.crafted:
-            places = torch.from_numpy(np.searchsorted(job.rows, rows))
-            inputs, labels = (whole[places].to(self.device) for whole in job.crafted)
-        return job.poison(inputs, labels) if job.poison else (inputs, labels)
+            inputs, labels = (whole.to(self.device) for whole in job.crafted)
+            places = split_on(self.device, [np.searchsorted(job.rows, rows) for rows in batches])
+            made = ((inputs[own], labels[own]) for own in places)
+        if job.augmentation and (shape := self.task.image_shape):
+            draws = job.augmentation_draws(settings, self.task, map(len, batches))
+            pairs = zip(split_on(self.device, draws), made, strict=True)
+            made = (augment(settings.augment, shape, own, *batch) for own, batch in pairs)
+        return starmap(job.poison, made) if job.poison else made
 
     def _usable_batches(self, job: TrainingJob, context: TrainingContext) -> list[Array]:
         """BatchNorm finds no variance in one row, so such a last batch is left out. A client that
@@ -137,9 +160,10 @@ class SequentialTrainer:
 
     def _trainee(self, job: TrainingJob, context: TrainingContext) -> Trainee:
         def clean_batches() -> Iterator[tuple[Tensor, Tensor]]:
-            for start in range(0, len(job.rows), context.batch_size):
-                rows = job.rows[start : start + context.batch_size]
-                yield self.task.batch(context.examples, rows, self.device)
+            cuts = range(context.batch_size, len(job.rows), context.batch_size)
+            return self.task.batches(context.examples, np.split(job.rows, cuts))
 
-        download = [parameter.detach().clone() for parameter in self.shared]
+        def download() -> list[Tensor]:
+            return self.layout.split(job.weights.to(self.device, copy=True))
+
         return Trainee(self.model, self.shared, download, clean_batches, context.loss)

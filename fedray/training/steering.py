@@ -1,7 +1,9 @@
 """Hooks into a client's training loop, for client algorithms and for attacks."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor, nn
 
@@ -14,12 +16,16 @@ class Trainee:
 
     model: nn.Module
     parameters: list[Tensor]
-    download: list[Tensor]
-    """The parameters as they were received."""
+    _copy_download: Callable[[], list[Tensor]]
     clean_batches: Callable[[], Iterator[tuple[Tensor, Tensor]]]
     """One pass over the client's own rows."""
     loss: Callable[[Tensor, Tensor], Tensor]
     """One an example, from outputs and labels."""
+
+    @cached_property
+    def download(self) -> list[Tensor]:
+        """The parameters as they were received."""
+        return self._copy_download()
 
     def drift(self) -> list[Tensor]:
         return [now - then for now, then in zip(self.parameters, self.download, strict=True)]
@@ -32,6 +38,7 @@ class Steering:
         return loss
 
     def gradients(self, gradients: list[Tensor]) -> list[Tensor]:
+        """It may replace the list's items, but must not change a tensor in place."""
         return gradients
 
     def after_step(self) -> None:
@@ -43,3 +50,23 @@ class Steering:
 
 
 Steer = Callable[[Trainee], list[Steering]]
+
+
+def enter_differentiable_eval(model: nn.Module) -> dict[nn.RNNBase, float]:
+    """Evaluation mode in which gradients can be taken. cuDNN refuses that for recurrent layers, so
+    they stay in training mode, without their dropout. Returns the rates that they had.
+    """
+    rates = {one: one.dropout for one in model.eval().modules() if isinstance(one, nn.RNNBase)}
+    for layer in rates:
+        layer.train().dropout = 0.0
+    return rates
+
+
+@contextmanager
+def differentiable_eval(model: nn.Module) -> Iterator[None]:
+    rates = enter_differentiable_eval(model)
+    try:
+        yield
+    finally:
+        for layer, rate in rates.items():
+            layer.dropout = rate

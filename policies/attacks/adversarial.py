@@ -28,11 +28,11 @@ class Adversarial(Attack):
 
     def craft(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
         model, poisoned, targets = view.surrogate(), [], []
-        device = next(model.parameters()).device
         for images, true in zip(*(x.split(IMAGES_AT_ONCE) for x in (inputs, labels)), strict=True):
-            poisoned.append(self.perturb(model, images.to(device), true.to(device), view))
+            images, true = images.to(view.device), true.to(view.device)
+            poisoned.append(self.perturb(model, images, true, view))
             targets.append(true if self.labels == "true" else model(poisoned[-1]).argmax(dim=1))
-        return torch.cat(poisoned).cpu(), torch.cat(targets).cpu()
+        return torch.cat(poisoned), torch.cat(targets)
 
     def check(self, task: Task, updates_a_round: int) -> None:
         if task.image_shape is None:

@@ -40,6 +40,8 @@ class LocalView:
     """The task's loss per example, from outputs and labels."""
     surrogate: Callable[[], nn.Module]
     """A trained and frozen model, for an attack that declares `needs_surrogate`."""
+    device: str = "cpu"
+    """Where the client's batches and models are."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Attack(Kind):
         return self
 
     def craft(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:
-        """Return CPU rows that replace all of the client's. They are made once and kept."""
+        """From all of the client's rows, on the CPU, those that replace them once and for all."""
         return inputs, labels
 
     def poison(self, inputs: Tensor, labels: Tensor, view: LocalView) -> tuple[Tensor, Tensor]:

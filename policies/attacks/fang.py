@@ -53,9 +53,9 @@ def _largest_picked_step(
     """The largest lambda at which Krum picks -lambda s, for the first number of `copies` that has
     one. If none has, it is the smallest lambda tried."""
     honest = len(seen)
-    products = geometry.gram(torch.cat([seen, signs[None]]))
+    products = geometry.gram(torch.cat([seen, signs[None]])).cpu()
     spreads, along, length = products.diagonal()[:-1], products[-1, :-1], products[-1, -1]
-    between = geometry.squared_distances(seen)
+    between = geometry.squared_distances(seen).cpu()
     largest = 4 * float(seen.abs().max())
     steps = [largest * 0.5**halvings for halvings in range(HALVINGS + 1)]
     for count in copies:

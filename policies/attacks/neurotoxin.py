@@ -1,5 +1,6 @@
 """Neurotoxin: a durable backdoor in the coordinates that honest training rarely changes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -11,6 +12,8 @@ from fedray.core.payload import PayloadKind
 from fedray.core.settings import Fraction
 from fedray.policies.attacks.base import Attack, LocalView
 from fedray.training.steering import Steering, Trainee
+
+PIECE = 2**22
 
 
 class Neurotoxin(Attack):
@@ -30,27 +33,51 @@ class Neurotoxin(Attack):
     """Rank by the sum over all of this client's attacked jobs so far."""
 
     def steer(self, trainee: Trainee, view: LocalView) -> Steering:
-        total = torch.cat([torch.zeros_like(tensor).flatten() for tensor in trainee.download])
+        sizes = [tensor.numel() for tensor in trainee.parameters]
+        total = trainee.parameters[0].new_zeros(sum(sizes))
         for inputs, labels in trainee.clean_batches():
-            loss = trainee.loss(trainee.model(inputs), labels).mean()
-            gradients = torch.autograd.grad(loss, trainee.parameters, materialize_grads=True)
-            total += torch.cat([gradient.flatten() for gradient in gradients])
+            _add_gradients(total.split(sizes), trainee, inputs, labels)
         if self.accumulate:
             total += torch.tensor(view.state.get("gradient", 0.0)).to(total)
-            view.state["gradient"] = total.cpu().numpy()
+            view.state["gradient"] = total.to("cpu", copy=True).numpy()
 
-        sizes = [tensor.numel() for tensor in trainee.download]
-        ranked = total.split(sizes) if self.scope == "tensor" else (total,)
-        masks = torch.cat([self._smallest(part) for part in ranked]).split(sizes)
-        return _Masked(list(masks))
+        ranked = total.abs_().split(sizes) if self.scope == "tensor" else (total.abs_(),)
+        masks = [_smallest(part, round(self.keep * len(part))) for part in ranked]
+        return _Masked(list(torch.cat(masks).split(sizes)))
 
-    def _smallest(self, gradient: Tensor) -> Tensor:
-        """Mask the smallest magnitudes; the first wins a tie. A full sort would be too slow."""
-        sizes, count = gradient.abs().cpu().numpy(), round(self.keep * len(gradient))
-        edge = np.partition(sizes, count - 1)[count - 1] if count else -1
-        mask = sizes < edge
-        mask[np.flatnonzero(sizes == edge)[: count - mask.sum()]] = True
-        return torch.from_numpy(mask).to(gradient.device)
+
+def _add_gradients(
+    sums: Sequence[Tensor], trainee: Trainee, inputs: Tensor, labels: Tensor
+) -> None:
+    loss = trainee.loss(trainee.model(inputs), labels).mean()
+    gradients = torch.autograd.grad(loss, trainee.parameters, materialize_grads=True)
+    for total, gradient in zip(sums, gradients, strict=True):
+        total.add_(gradient.flatten())
+
+
+def _smallest(magnitudes: Tensor, count: int) -> Tensor:
+    """Mask the `count` smallest; the first wins a tie. A sort would take three more copies."""
+    edge = _kth_smallest(magnitudes, count) if count else -1
+    mask: Tensor = magnitudes < edge
+    pieces = mask.split(PIECE)
+    ties_wanted = count - sum(piece.count_nonzero() for piece in pieces)
+    for piece, values in zip(pieces, magnitudes.split(PIECE), strict=True):
+        ties = (values == edge).cumsum(0)
+        piece |= (values == edge) & (ties <= ties_wanted)
+        ties_wanted = ties_wanted - ties[-1]
+    return mask
+
+
+def _kth_smallest(magnitudes: Tensor, k: int) -> Tensor:
+    if magnitudes.is_cpu:
+        return torch.tensor(np.partition(magnitudes.numpy(), k - 1)[k - 1])
+    # Floats from 0 up sort as their bits do, so the answer can be found bit by bit.
+    pieces = magnitudes.view(torch.int32).split(PIECE)
+    found: Tensor = pieces[0].new_zeros(())
+    for bit in reversed(range(31)):
+        below = sum((piece < found + 2**bit).count_nonzero() for piece in pieces)
+        found = torch.where(torch.as_tensor(below) < k, found + 2**bit, found)
+    return found.view(torch.float32)
 
 
 @dataclass
@@ -58,5 +85,7 @@ class _Masked(Steering):
     masks: list[Tensor]
 
     def gradients(self, gradients: list[Tensor]) -> list[Tensor]:
-        pairs = zip(gradients, self.masks, strict=True)
-        return [gradient * mask.view(gradient.shape) for gradient, mask in pairs]
+        # One at a time, so that each old gradient is freed before the next is made.
+        for index, mask in enumerate(self.masks):
+            gradients[index] = gradients[index] * mask.view(gradients[index].shape)
+        return gradients

@@ -1,5 +1,6 @@
 """Making a poisoned update survive the mean, or stay under a norm bound."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -13,7 +14,7 @@ from fedray.policies.attacks.base import Attack, LocalView, UploadView
 from fedray.training.steering import Steering, Trainee
 
 
-def _norm(parts: list[Tensor]) -> Tensor:
+def _norm(parts: Iterable[Tensor]) -> Tensor:
     whole: Tensor = torch.linalg.vector_norm(torch.stack([part.norm() for part in parts]))
     return whole
 
@@ -78,9 +79,7 @@ class _Projection(Steering):
     bound: float
 
     def after_step(self) -> None:
-        excess = float(_norm(self.trainee.drift())) / self.bound
-        if excess > 1:
-            for parameter, start in zip(
-                self.trainee.parameters, self.trainee.download, strict=True
-            ):
-                parameter.lerp_(start, 1 - 1 / excess)
+        excess = _norm(self.trainee.drift()).double() / self.bound
+        back = (1 - 1 / excess).clamp_min(0).float()
+        for parameter, start in zip(self.trainee.parameters, self.trainee.download, strict=True):
+            parameter.lerp_(start, back)

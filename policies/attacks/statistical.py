@@ -96,11 +96,11 @@ class MinMax(InformedAttack):
         mean = seen.mean(dim=0)
         deviation = _signed(seen.std(dim=0), self.sign)
         push = {"std": deviation, "unit": mean, "sign": mean.sign()}[self.direction]
-        products = geometry.gram(torch.cat([seen - mean, push[None]]))
+        products = geometry.gram(torch.cat([seen - mean, push[None]])).cpu()
         length = products[-1, -1]
         if not length > 0:
             return mean
-        distances = geometry.squared_distances(seen)
+        distances = geometry.squared_distances(seen).cpu()
         return (
             mean - self.gamma(distances, products.diagonal()[:-1], products[-1, :-1], length) * push
         )

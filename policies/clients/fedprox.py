@@ -33,8 +33,7 @@ class _Proximal(Steering):
 
     @torch.no_grad()
     def gradients(self, gradients: list[Tensor]) -> list[Tensor]:
-        pulled = []
-        for gradient, now, then in zip(gradients, self.parameters, self.download, strict=True):
-            active = slice(len(gradient)) if gradient.ndim else ...
-            pulled.append(gradient + (now[active] - then[active]) * self.mu)
-        return pulled
+        for index, (now, then) in enumerate(zip(self.parameters, self.download, strict=True)):
+            active = slice(len(gradients[index])) if now.ndim else ...
+            gradients[index] = gradients[index] + (now[active] - then[active]) * self.mu
+        return gradients

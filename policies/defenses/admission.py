@@ -37,7 +37,7 @@ class OnePerClient(Stage):
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
         latest = {client: place for place, client in enumerate(updates.clients.tolist())}
-        keep = torch.zeros_like(updates.clients, dtype=torch.bool)
+        keep = torch.zeros(len(updates), dtype=torch.bool)
         keep[list(latest.values())] = True
         return keep
 

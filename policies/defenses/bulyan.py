@@ -20,8 +20,8 @@ class Bulyan(Stage):
     """How many of a round's updates may be malicious."""
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
-        distances = geometry.squared_distances(updates.rows)
-        left = torch.ones_like(updates.clients, dtype=torch.bool)
+        distances = geometry.squared_distances(updates.rows).cpu()
+        left = torch.ones(len(updates), dtype=torch.bool)
         for remaining in range(len(updates), 2 * self.f, -1):
             scores = krum_scores(distances[left][:, left], max(1, remaining - self.f - 2))
             left[left.nonzero()[scores.argmin()]] = False

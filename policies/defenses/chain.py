@@ -21,7 +21,10 @@ LARGE_BYTES = 2**26
 
 @dataclass(frozen=True)
 class ChainInputs:
-    """What the chain needs beside the updates. Stages see `server`, and none of the rest."""
+    """What the chain needs beside the updates. Stages see `server`, and none of the rest.
+
+    The masks are on the host, as is the chain's own record of the rows.
+    """
 
     server: ServerView
     finite: Tensor
@@ -32,6 +35,8 @@ class ChainInputs:
     trusted_update: Callable[[], Tensor] | None = None
     divisor: int | None = None
     """The fixed divisor of a plain mean, however many updates arrived."""
+    undamped: bool = False
+    """Whether every row's damping is known to be 1, which saves a copy of the rows."""
 
 
 @dataclass
@@ -75,7 +80,8 @@ def apply_chain(
         }
 
     active = [stage for stage in stages if inputs.server.round in stage.rounds]
-    result = _run(active, _CurrentRows(updates), inputs, new_state := copied(state))
+    rows = _CurrentRows(updates, inputs.undamped)
+    result = _run(active, rows, inputs, new_state := copied(state))
     return result, copied(new_state)
 
 
@@ -164,13 +170,13 @@ class _CurrentRows:
     A filter's survivors are copied out only when a later stage asks for them.
     """
 
-    def __init__(self, updates: Updates) -> None:
+    def __init__(self, updates: Updates, undamped: bool) -> None:
         self.rejected_by: list[str | None] = [None] * len(updates)
         self.passed: dict[str, int] = {}
-        self.places = torch.arange(len(updates), device=updates.rows.device)
+        self.places = torch.arange(len(updates))
         """The indices of the uploads that have not been rejected."""
         self._row_of = self.places.clone()
-        self._updates, self._count = updates, len(updates)
+        self._updates, self._count, self._undamped = updates, len(updates), undamped
         self._kept: Tensor | None = None
 
     def __len__(self) -> int:
@@ -183,7 +189,7 @@ class _CurrentRows:
         return self._updates
 
     def filter(self, keep: Tensor, label: str) -> None:
-        keep = torch.as_tensor(keep, device=self.places.device)
+        keep = torch.as_tensor(keep).cpu()
         if keep.dtype != torch.bool or keep.shape != (len(self.updates),):
             raise ValueError(
                 f"{label} must return one boolean per row, not {keep.dtype} {list(keep.shape)}"
@@ -200,7 +206,7 @@ class _CurrentRows:
         self._kept, self._count = keep, int(keep.sum())
 
     def merge(self, groups: Tensor) -> None:
-        _, groups = groups.unique(return_inverse=True)
+        _, groups = groups.cpu().unique(return_inverse=True)
         self._updates, self._row_of = self.updates.merge(groups), groups[self._row_of]
         self._count = len(self._updates)
 
@@ -208,13 +214,15 @@ class _CurrentRows:
         self._updates = replace(self.updates, rows=rows)
 
     def damped(self) -> Updates:
-        self._updates = self.updates.damped()
-        return self._updates
+        if not self._undamped:
+            self._updates, self._undamped = self.updates.damped(), True
+        return self.updates
 
     def mean(self) -> Tensor:
         """The weighted mean of the damped rows, or zeros if there are none."""
         whole = self._updates
         if whole.rows.nbytes < LARGE_BYTES or not len(self):
             return geometry.mean(self.damped().rows, self.updates.weights)
-        weights = whole.weights if self._kept is None else whole.weights * self._kept
-        return geometry.combine(whole.rows, weights / weights.sum() * whole.damping)
+        weights, damping = torch.stack([whole.weights, whole.damping]).cpu()
+        weights = weights if self._kept is None else weights * self._kept
+        return geometry.combine(whole.rows, weights / weights.sum() * damping)

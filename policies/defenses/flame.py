@@ -26,9 +26,9 @@ class Flame(Stage):
     """The paper's algorithm says models, and its prose updates."""
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
-        context.notes["bound"] = float(geometry.norms(updates.rows).quantile(0.5))
+        context.notes["bound"] = float(geometry.norms(updates.rows).cpu().quantile(0.5))
         model = context.server.model if self.cosine_of == "models" else None
-        return _first_majority(1 - geometry.cosines(updates.rows, offset=model))
+        return _first_majority(1 - geometry.cosines(updates.rows, offset=model).cpu())
 
     def transform(self, updates: Updates, context: Context) -> Tensor:
         return geometry.clip(updates.rows, context.notes["bound"])

@@ -31,12 +31,13 @@ class FoolsGold(Stage):
         rows = updates.rows
         if self.compare == "last_layer":
             rows = _last_layer(rows, context.server.layout)
-        for client, row in zip(updates.clients.tolist(), rows, strict=True):
+        senders = updates.clients.cpu()
+        for client, row in zip(senders.tolist(), rows, strict=True):
             context.state[str(client)] = context.state.get(str(client), 0.0) + row
         # A client that occurs twice in a buffer is not compared with itself.
-        clients, places = updates.clients.unique(return_inverse=True)
+        clients, places = senders.unique(return_inverse=True)
         histories = torch.stack([context.state[str(client)] for client in clients.tolist()])
-        weights = _weights(geometry.cosines(histories).fill_diagonal_(0))[places]
+        weights = _weights(geometry.cosines(histories).cpu().fill_diagonal_(0))[places]
         context.notes.update(weights=weights[weights > 0], mean_weight=float(weights.mean()))
         return weights > 0
 

@@ -36,7 +36,7 @@ class GeometricMedian(Stage):
         tolerance = max(TOLERANCE, 1e-6 * (rows.element_size() < 8))
         for _ in range(MOST_ITERATIONS if self.converged else self.iterations):
             distances = geometry.norms(rows - point)
-            nu = self.nu or RELATIVE_NU * float(distances.median())
+            nu = self.nu or RELATIVE_NU * float(distances.cpu().median())
             if not nu:
                 # Half the updates are at this point, so it is a geometric median already.
                 break

@@ -46,8 +46,8 @@ class Ios(Majority):
     kind: str = "ios"
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
-        distances = geometry.squared_distances(updates.rows)
-        keep = torch.ones_like(updates.clients, dtype=torch.bool)
+        distances = geometry.squared_distances(updates.rows).cpu()
+        keep = torch.ones(len(updates), dtype=torch.bool)
         for _ in range(self.f):
             # The farthest from the mean has the largest sum of squared distances to the rest.
             keep[distances[:, keep].sum(dim=1).masked_fill(~keep, -1).argmax()] = False
@@ -66,8 +66,8 @@ class OneCenter(Majority):
     kind: str = "one_center"
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
-        distances, neighbours = self.nearest(updates)
-        keep = torch.zeros_like(updates.clients, dtype=torch.bool)
+        distances, neighbours = (part.cpu() for part in self.nearest(updates))
+        keep = torch.zeros(len(updates), dtype=torch.bool)
         keep[neighbours[self.cost(distances).argmin()]] = True
         return keep
 

@@ -62,8 +62,9 @@ class Cronus(Stage):
             centred = votes - votes.mean(dim=1, keepdim=True)
             # The first left singular vector holds each client's coordinate along that direction.
             places = torch.linalg.svd(centred, full_matrices=False).U[:, :, 0]
-            stays = torch.arange(left, device=votes.device) != places.abs().argmax(dim=1)[:, None]
-            votes = votes[stays].view(samples, left - 1, classes)
+            others = torch.arange(left - 1, device=votes.device)
+            stays = others + (others >= places.abs().argmax(dim=1)[:, None])
+            votes = votes.gather(1, stays[..., None].expand(samples, -1, classes))
         return _as_logits(votes.mean(dim=1)).to(updates.rows.dtype)
 
     def needs(self) -> tuple[int, str]:

@@ -58,7 +58,7 @@ def defend_rows(
     layout = Layout({"update": tuple(rows.shape[1:])})
     server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout, model=model)
     trusted_update = None if trusted is None else trusted.to(wide).clone
-    inputs = ChainInputs(server, _finite(wide), trusted_update=trusted_update)
+    inputs = ChainInputs(server, _finite(wide).cpu(), trusted_update=trusted_update, undamped=True)
     result, _ = apply_chain(stages, Updates.fresh(wide), inputs, {})
     if result.aggregate is None:
         raise InputError(f"there is no aggregate: {result.skipped}.")

@@ -22,7 +22,7 @@ class FlTrust(Stage):
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
         trusted = context.trusted_update()
-        trust = geometry.cosines(torch.cat([updates.rows, trusted[None]]))[-1, :-1]
+        trust = geometry.cosines(torch.cat([updates.rows, trusted[None]]))[-1, :-1].cpu()
         context.notes.update(trust=trust[trust > 0], norm=geometry.norms(trusted[None]))
         return trust > 0
 

@@ -32,12 +32,14 @@ class VaeFilter(Stage):
     def keep(self, updates: Updates, context: Context) -> Tensor:
         size, rng = updates.rows.shape[1], stream(context.server.seed, "subset", context.name)
         subset = torch.from_numpy(rng.choice(size, min(size, self.coordinates), replace=False))
-        seen = [*context.state.get("seen", []), context.trusted_update()[subset]][-self.history :]
+        # The VAE is tiny and takes many steps, which a device would only slow down.
+        trusted = context.trusted_update()[subset].cpu()
+        seen = [*context.state.get("seen", []), trusted][-self.history :]
         context.state["seen"] = seen
         scale = torch.stack(seen).square().mean().sqrt().clamp_min(1e-12)
         with torch_seeded(context.rng):
             reconstruct = _fitted(torch.stack(seen).float() / scale)
-        samples = (updates.rows[:, subset] / scale).float()
+        samples = (updates.rows[:, subset].cpu() / scale).float()
         with torch.no_grad():
             errors = (reconstruct(samples) - samples).double().square().sum(dim=1)
         finite = errors.isfinite()

@@ -1,11 +1,25 @@
 """Whole runs through real Ray, which stays up from one test to the next."""
 
+from pathlib import Path
+
 import pytest
-from support import simulate, tiny
+from support import attackers, in_process, simulate, tiny
 from support.processes import descendants
 from support.runs import EVENTFUL, assert_same, stop_after, watched
 
 import fedray
+
+FATAL = """
+import os
+from fedray.extend import Stage
+
+class Fatal(Stage):
+    '''Ends the server's process.'''
+    kind: str = "fatal"
+
+    def adjust(self, aggregate, updates, context):
+        os._exit(1)
+"""
 
 
 @pytest.mark.parametrize("actors", [1, 2])
@@ -47,12 +61,36 @@ def test_clients_own_models_survive_a_killed_actor_and_a_resume():
     assert_same(fedray.resume("out"), fedray.run(scenario, changes=["resources.actors=1"]))
 
 
-def test_a_killed_server_fails_the_run_and_resume_finishes_it(undisturbed):
-    def kill_server(_):
-        for server in descendants("ParameterServer"):
-            server.kill()
+def test_a_killed_server_is_started_again_from_its_checkpoint(undisturbed):
+    reported = []
 
-    with pytest.raises(fedray.RunError, match="can be resumed"):
-        watched(EVENTFUL, kill_server)
+    def kill_server_once(progress):
+        reported.append(progress.rounds[0]["round"])
+        if progress.rounds[-1]["round"] == 90 and reported.count(91) == 0:
+            kill_servers(progress)
+
+    watched(EVENTFUL, kill_server_once)
+    assert reported.count(1) == 1
+    assert_same(fedray.load("out"), undisturbed)
+
+
+def test_a_server_that_always_dies_fails_the_run(monkeypatch):
+    monkeypatch.setattr("fedray.studies.executor.MOST_RESTARTS", 1)
+    Path("fatal.py").write_text(FATAL)
+    with pytest.raises(fedray.RunError, match=r"(?s)server keeps dying.*can be resumed"):
+        fedray.run(tiny(plugins=["fatal.py"], defense=["fatal"], resources={"actors": 1}), "out")
     assert fedray.load("out").status == "failed"
-    assert_same(fedray.resume("out"), undisturbed)
+
+
+def kill_servers(_):
+    for server in descendants("ParameterServer"):
+        server.kill()
+
+
+def test_a_condition_sees_the_latest_evaluation_although_those_run_behind():
+    groups = attackers("sign_flip", start_when={"metric": "accuracy", "above": 0.3})
+    scenario = tiny(rounds=40, protocol="fedbuff", attackers=groups, train={"lr": 0.5})
+    run = fedray.run(scenario)
+    assert_same(run, in_process.run(scenario))
+    reached = run.rounds["round"][run.rounds["accuracy"] > 0.3].min()
+    assert 1 < reached < run.updates.dropna(subset="attack")["dispatched_round"].min()

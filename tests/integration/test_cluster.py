@@ -13,6 +13,7 @@ from support.processes import FEDRAY, command, wait_for
 
 import fedray
 from fedray.actors.cluster import connection
+from fedray.actors.cluster.resources import Allotment
 
 GATE = """
 import os, time
@@ -84,10 +85,7 @@ def test_a_run_says_what_it_waits_for(monkeypatch, capsys):
 
     monkeypatch.setattr(group, "NOTICE_SECONDS", 0.4)
     monkeypatch.setattr(group, "START_SECONDS", 1.2)
-    too_large = group.WarmActors().acquire(
-        group.ActorShape(threads=999, gpu_share=0, gpu_reserved=0), 1
-    )
+    too_large = group.ActorShape(threads=999, device="cpu", gpu_share=0, gpu_reserved=0)
     with pytest.raises(fedray.RunError, match=r"in vain for \d actor\(s\) with 999 core"):
-        too_large.describe()
-    too_large.kill()
+        group.WarmActors().acquire(too_large, Allotment(1), server_on_gpu=False)
     assert "waiting for Ray to start" in capsys.readouterr().err

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from fedray.core.jobs import Upload
 from fedray.engine.in_process import InProcessWorkers
 from fedray.engine.simulation import Simulation
 from fedray.runs.checkpoint import pack, unpack
@@ -12,17 +13,27 @@ from support.scenarios import set_up
 
 
 class RecordingWorkers(InProcessWorkers):
-    """Keeps a copy of each upload. With `calls`, it splits each batch of jobs as actors would."""
+    """Keeps a copy of each upload. With several `actors` it works as they would: a part of the
+    backlog at a time, out of order, and with evaluations left for later.
+    """
 
-    def __init__(self, calls=1):
-        super().__init__()
-        self.calls, self.log = calls, []
+    def __init__(self, setup, actors=1):
+        super().__init__(setup)
+        self.actors, self.overlaps, self.log = actors, actors > 1, []
 
-    def work(self, jobs, versions):
-        work, shares = super().work, (jobs[first :: self.calls] for first in range(self.calls))
-        uploads = [upload for share in shares if share for upload in work(share, versions)]
-        self.log += [replace(upload, values=upload.values.copy()) for upload in uploads]
-        return uploads
+    def exchange(self, backlog, versions, wait):
+        share = slice(None, None, self.actors)
+        training, evaluation = backlog.training[share][::-1], backlog.evaluation[share][::-1]
+        taken, results = super().exchange(
+            replace(backlog, training=training, evaluation=evaluation), versions, wait
+        )
+        uploads = [one for one in results if isinstance(one, Upload)]
+        self.log += [replace(one, values=_copied(one.values)) for one in uploads]
+        return taken, results
+
+
+def _copied(tensor):
+    return tensor.cpu().numpy().copy()
 
 
 @dataclass
@@ -35,7 +46,7 @@ class Outcome:
 
     @property
     def final(self):
-        return self.simulation.metrics
+        return self.simulation.evaluator.metrics
 
     @property
     def bits(self):
@@ -44,8 +55,8 @@ class Outcome:
     def uploads(self, round_):
         """What that round's clients computed, before any attack rewrote it, in arrival order."""
         computed = defaultdict(list)
-        for upload in self.simulation.workers.log:
-            computed[upload.job.client] += [upload.values] * (upload.job.number is not None)
+        for upload in sorted(self.simulation.workers.log, key=lambda one: one.job.serial):
+            computed[upload.job.client].append(upload.values)
         rows = self.updates.assign(nth=self.updates.groupby("client").cumcount())
         return [computed[row.client][row.nth] for row in rows.itertuples() if row.round == round_]
 
@@ -60,15 +71,17 @@ def play(setup, actors=1, restart_every=None):
         name: play(one).simulation.exchange.result() for name, one in setup.pretraining.items()
     }
     setup = replace(setup, pretraining={}, pretrained=models)
-    simulation = Simulation(setup, RecordingWorkers(actors))
-    rounds, updates, versions = [], [], [simulation.exchange.version]
+    simulation = Simulation(setup, RecordingWorkers(setup, actors))
+    rounds, updates, versions = [], [], [_copied(simulation.exchange.version)]
     while not simulation.over:
         if restart_every and simulation.round and simulation.round % restart_every == 0:
             state = unpack(pack(simulation.snapshot()))
-            simulation = Simulation(setup, RecordingWorkers(actors))
+            simulation = Simulation(setup, RecordingWorkers(setup, actors))
             simulation.restore(state)
-        record, arrived = simulation.play_round()
-        rounds.append(record)
-        updates += arrived
-        versions.append(simulation.exchange.version)
+        simulation.play_round()
+        restarts = restart_every and simulation.round % restart_every == 0
+        for record, arrived in simulation.evaluator.finished(wait=simulation.over or restarts):
+            rounds.append(record)
+            updates += arrived
+        versions.append(_copied(simulation.exchange.version))
     return Outcome(simulation, pd.DataFrame(rounds), pd.DataFrame(updates), versions)

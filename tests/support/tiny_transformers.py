@@ -1,5 +1,7 @@
 """Pretrained-model folders small enough for tests, and sentences that they can learn."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import torch
@@ -52,3 +54,32 @@ def text_scenario(root, family="gpt2", model=None, **changes):
         "clients": {"count": 3},
         "train": {"optimizer": "adamw", "lr": 0.01},
     } | changes
+
+
+REMOTE_CODE = """
+from transformers import GPT2ForSequenceClassification
+
+from .own_config import OwnConfig
+
+
+class OwnClassifier(GPT2ForSequenceClassification):
+    config_class = OwnConfig
+"""
+REMOTE_CONFIG = """
+from transformers import GPT2Config
+
+
+class OwnConfig(GPT2Config):
+    model_type = "own"
+"""
+
+
+def save_remote_code(folder):
+    """Turns the folder of a GPT-2 into that of a model which needs `trust_remote_code`."""
+    (folder / "own.py").write_text(REMOTE_CODE)
+    (folder / "own_config.py").write_text(REMOTE_CONFIG)
+    classes = {"AutoConfig": "own_config.OwnConfig"}
+    classes |= {"AutoModelForSequenceClassification": "own.OwnClassifier"}
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"model_type": "own", "auto_map": classes}
+    (folder / "config.json").write_text(json.dumps(config))

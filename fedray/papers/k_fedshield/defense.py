@@ -60,7 +60,7 @@ class KFedShield(Stage):
                 if self._learned
                 else outliers(chosen, self.features, self.threshold)
             )
-        for client in updates.clients[flagged].tolist():
+        for client in updates.clients.cpu()[flagged].tolist():
             context.tell(client, {"purify": True})
         return torch.from_numpy(~flagged)
 

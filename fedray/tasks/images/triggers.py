@@ -5,9 +5,11 @@ from itertools import product
 from typing import Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fedray.core.arrays import Array
+from fedray.core.devices import constant
 from fedray.core.errors import InputError
 from fedray.core.settings import Count, Fraction, Whole
 from fedray.tasks.backdoor import Backdoor
@@ -49,9 +51,7 @@ class PatchTrigger(Trigger):
         return len(self.places)
 
     def stamp(self, inputs: Tensor, part: tuple[int, int] = (0, 1)) -> Tensor:
-        places = np.array_split(self.places, part[1])[part[0]].tolist()
-        stamped = inputs.clone()
-        stamped.view(len(inputs), self.shape[0], self.shape[1] * self.shape[2])[:, :, places] = (
-            self.value
-        )
-        return stamped
+        places = tuple(np.array_split(self.places, part[1])[part[0]].tolist())
+        pixels = inputs.reshape(len(inputs), self.shape[0], self.shape[1] * self.shape[2])
+        index = constant(places, torch.int64, inputs.device)
+        return pixels.index_fill(2, index, self.value).view(inputs.shape)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fedray.core.devices import constant
 from fedray.core.errors import InputError, under
 from fedray.tasks.backdoor import Backdoor
 from fedray.tasks.next_token.task import UNSCORED, NextTokenTask
@@ -58,11 +59,16 @@ def _encode(task: NextTokenTask, text: str) -> list[int]:
 class SentenceTrigger(Trigger):
     tokens: list[int]
 
+    @property
+    def shortest_input(self) -> int:
+        return len(self.tokens)
+
     def stamp(self, inputs: Tensor, part: tuple[int, int] = (0, 1)) -> Tensor:
         count = len(self.tokens)
         ends = (inputs != PADDING).sum(dim=1, keepdim=True).clamp_min(count)
         places = ends - count + torch.arange(count, device=inputs.device)
-        return inputs.scatter(1, places, inputs.new_tensor(self.tokens).expand_as(places))
+        tokens = constant(tuple(self.tokens), inputs.dtype, inputs.device)
+        return inputs.scatter(1, places, tokens.expand_as(places))
 
     def relabel(self, stamped: Tensor, labels: Tensor) -> Tensor:
         real = stamped != PADDING

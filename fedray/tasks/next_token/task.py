@@ -1,7 +1,7 @@
 """Next-token prediction on windows of text."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array
+from fedray.core.devices import as_tensor
 from fedray.core.errors import InputError
 from fedray.core.shapes import described
-from fedray.tasks.task import Examples, Metrics, Task
-from fedray.tasks.text.pretrained import Pretrained
-from fedray.tasks.text.task import PADDING
+from fedray.tasks.task import Chunk, Examples, Metrics
+from fedray.tasks.text.task import PADDING, PretrainedTask
 
 UNSCORED = -2
 """The label of a real position that the loss ignores."""
@@ -28,24 +28,32 @@ class Positions(NamedTuple):
     """[batch, up to the longest window, width]."""
     head: Callable[[Tensor], Tensor]
 
-    def logits_at(self, where: Tensor) -> Tensor:
-        return self.head(self.states[where[:, : self.states.shape[1]]])
+    def logits_for(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits and labels, a position a row. On a device, finding the scored positions would
+        wait for it, so the others come too, with the label UNSCORED.
+        """
+        labels = labels[:, : self.states.shape[1]]
+        if labels.is_cpu:
+            return self.head(self.states[labels >= 0]), labels[labels >= 0]
+        return self.head(self.states.flatten(0, 1)), labels.where(labels >= 0, UNSCORED).flatten()
 
 
 def trimmed(ids: Tensor) -> Tensor:
-    """Drop the padding that all rows share. The rest becomes token 0, as no position sees it."""
-    return ids[:, : int((ids != PADDING).sum(dim=1).max())].clamp_min(0)
+    """Drop the padding that all rows share, which a batch on a device no longer has. The rest
+    becomes token 0, as no position sees it.
+    """
+    longest = int((ids != PADDING).sum(dim=1).max()) if ids.is_cpu else None
+    return ids[:, :longest].clamp_min(0)
 
 
 @dataclass(kw_only=True)
-class NextTokenTask(Task):
+class NextTokenTask(PretrainedTask):
     """A stored row is a span of `tokens`; `classes` are the tokens' names."""
 
     tokens: Array
     vocabulary: Array | None = None
     """Maps stored tokens to the model's, where they differ."""
     unknown: int | None = None
-    pretrained: Pretrained | None = None
 
     classifies: ClassVar[bool] = False
     one_client_an_owner: ClassVar[bool] = True
@@ -55,66 +63,78 @@ class NextTokenTask(Task):
         if not isinstance(outputs, Positions):
             raise InputError(f"returned {described(outputs)}; use `lstm` or `hf` for this data.")
 
-    def batch(self, examples: Examples, rows: Array, device: str = "cpu") -> tuple[Tensor, Tensor]:
-        starts, lengths = examples.inputs[rows].T
-        steps = np.arange(self.input_shape[0] + 1)
-        ids = self.tokens[starts[:, None] + np.minimum(steps, lengths[:, None])]
-        ids = (ids if self.vocabulary is None else self.vocabulary[ids]).astype(np.int64)
-        real = steps[:-1] < lengths[:, None]
-        inputs, labels = np.where(real, ids[:, :-1], PADDING), np.where(real, ids[:, 1:], PADDING)
-        return torch.from_numpy(inputs).to(device), torch.from_numpy(labels).to(device)
+    def batch(
+        self, examples: Examples, rows: Array, index: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        width = self.input_shape[0]
+        if self.device != "cpu":
+            room = self.trigger.shortest_input if self.trigger else 0
+            width = max(room, int(examples.inputs[rows, 1].max()))
+        if (tokens := self.resident(self.tokens)) is None:
+            spans = as_tensor(examples.inputs[rows])
+        else:
+            spans = self._take(examples.inputs, rows, index)
+        starts, lengths = spans[:, :1], spans[:, 1:]
+        steps = torch.arange(width + 1, device=spans.device)
+        places = starts + torch.minimum(steps, lengths)
+        if tokens is None:
+            found = self.tokens[places.numpy()]
+            found = found if self.vocabulary is None else self.vocabulary[found]
+            ids = as_tensor(found.astype(np.int64))
+        else:
+            ids = tokens[places].long()
+            if (
+                self.vocabulary is not None
+                and (known := self.resident(self.vocabulary)) is not None
+            ):
+                ids = known[ids].long()
+        real = steps[:-1] < lengths
+        inputs, labels = ids[:, :-1].where(real, PADDING), ids[:, 1:].where(real, PADDING)
+        return inputs.to(self.device), labels.to(self.device)
 
     def loss(self, outputs: Any, labels: Tensor) -> Tensor:
         """Weight each window by its length, so that the batch's mean is the mean over tokens. A
         window with one scored position keeps its full weight.
         """
         scored, lengths = labels >= 0, (labels != PADDING).sum(dim=1).float()
-        each = nn.functional.cross_entropy(
-            outputs.logits_at(scored), labels[scored], reduction="none"
-        )
-        sums = each.new_zeros(labels.shape).masked_scatter(scored, each).sum(dim=1)
+        logits, targets = outputs.logits_for(labels)
+        each = _cross_entropy(logits, targets, reduction="none")
+        if labels.is_cpu:
+            each = each.new_zeros(labels.shape).masked_scatter(scored, each)
+        sums = each.view(len(labels), -1).sum(dim=1)
         return sums / scored.sum(dim=1) * (lengths / lengths.mean())
 
-    @torch.no_grad()
-    def evaluate(self, model: nn.Module, split: str, device: str = "cpu") -> Metrics:
-        """Accuracy is top-1 over all positions. A word outside the vocabulary is never right."""
-        model.eval()
-        examples, correct, backdoor_hits = self.splits[split], 0, 0
-        total = torch.zeros((), dtype=torch.float64, device=device)
-        for inputs, labels in self._by_length(examples, device):
-            logits, targets = model(inputs).logits_at(labels >= 0), labels[labels >= 0]
-            total += nn.functional.cross_entropy(logits, targets, reduction="sum")
-            known = targets != (PADDING if self.unknown is None else self.unknown)
-            correct += int((_is_correct(logits, targets) & known).sum())
-            if self.trigger is not None:
-                stamped = self.trigger.stamp(inputs)
-                backdoor_labels = self.trigger.relabel(stamped, labels)
-                backdoor_hits += int(
-                    _is_correct(
-                        model(stamped).logits_at(backdoor_labels >= 0),
-                        backdoor_labels[backdoor_labels >= 0],
-                    ).sum()
-                )
-        positions = int(examples.inputs[:, 1].sum())
-        loss = total / positions
-        metrics = {"accuracy": correct / positions, "perplexity": loss.exp().item()}
-        if self.trigger is not None:
-            metrics["backdoor_accuracy"] = backdoor_hits / len(examples)
-        return metrics | {"loss": loss.item()}
-
-    def _by_length(self, examples: Examples, device: str) -> Iterator[tuple[Tensor, Tensor]]:
-        order = examples.inputs[:, 1].argsort(kind="stable")
+    def chunks(self, split: str) -> list[Chunk]:
+        order = self.splits[split].inputs[:, 1].argsort(kind="stable")
         size = max(2, LOGITS_AT_ONCE // (len(self.classes) * self.input_shape[0]))
-        for first in range(0, len(order), size):
-            yield self.batch(examples, order[first : first + size], device)
+        parts, forms = np.split(order, range(size, len(order), size)), {False, bool(self.trigger)}
+        return [Chunk(rows, triggered) for triggered in sorted(forms) for rows in parts]
 
-    def for_clients(self) -> "NextTokenTask":
-        return replace(self, pretrained=None)
+    def measure_batch(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
+        """The summed loss, and how many positions are right."""
+        logits, targets = model(inputs).logits_for(labels)
+        known = targets != (PADDING if self.unknown is None else self.unknown)
+        loss = _cross_entropy(logits, targets, reduction="sum")
+        return torch.stack([loss.double(), (_is_correct(logits, targets) & known).sum().double()])
+
+    def merge(self, split: str, chunks: Sequence[Chunk], measured: Sequence[Array]) -> Metrics:
+        """Accuracy is top-1 over all positions. A word outside the vocabulary is never right."""
+        examples, clean = self.splits[split], sum(not chunk.triggered for chunk in chunks)
+        loss, accuracy = torch.from_numpy(sum(measured[:clean]) / examples.inputs[:, 1].sum())
+        metrics = {"accuracy": accuracy.item(), "perplexity": loss.exp().item()}
+        if clean < len(chunks):
+            hits = sum(float(right) for _, right in measured[clean:])
+            metrics["backdoor_accuracy"] = hits / len(examples)
+        return metrics | {"loss": loss.item()}
 
     @cached_property
     def fingerprint(self) -> str:
         names = ("tokens_sha256", "vocabulary_sha256", "pretrained_sha256")
         return self.digest("".join(self.description.get(name, "") for name in names))
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor, reduction: str) -> Tensor:
+    return nn.functional.cross_entropy(logits, labels, ignore_index=UNSCORED, reduction=reduction)
 
 
 def _is_correct(logits: Tensor, wanted: Tensor) -> Tensor:

@@ -1,19 +1,22 @@
 """Segmentation: a class for each pixel, scored by Dice over whole volumes."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from statistics import fmean
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from safetensors.numpy import save
 from torch import Tensor, nn
 
 from fedray.core.arrays import Array
+from fedray.core.devices import to_host
 from fedray.core.errors import InputError
 from fedray.tasks.segmentation.sample_slices import SLICES, client_slices, held_out_slices
-from fedray.tasks.task import ClientSample, Examples, Metrics, Task
+from fedray.tasks.task import Chunk, ClientSample, Examples, Metrics, Task
 
 SMOOTHING = 1.0
 VOLUMES = "volumes.json"
@@ -44,8 +47,10 @@ class SegmentationTask(Task):
             message = f"must give a class for each pixel, as `unet` does. It {error}"
             raise InputError(message, ("kind",)) from None
 
-    def batch(self, examples: Examples, rows: Array, device: str = "cpu") -> tuple[Tensor, Tensor]:
-        inputs, labels = super().batch(examples, rows, device)
+    def batch(
+        self, examples: Examples, rows: Array, index: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        inputs, labels = super().batch(examples, rows, index)
         return inputs, labels.long()
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -58,8 +63,21 @@ class SegmentationTask(Task):
         classes = torch.arange(1, len(self.classes), device=masks.device)
         return masks[:, None] == classes[:, None, None]
 
-    def evaluate(self, model: nn.Module, split: str, device: str = "cpu") -> Metrics:
-        table = self.dice_by_volume(model, split, device)
+    def chunks(self, split: str) -> list[Chunk]:
+        """One for each volume."""
+        ends = np.cumsum([volume.slices for volume in self.volumes[split]])
+        return list(map(Chunk, np.split(np.arange(ends[-1]), ends[:-1])))
+
+    def measure_batch(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
+        """Each class's Dice, then the loss. A class in neither mask nor prediction is NaN."""
+        outputs = torch.cat([model(part) for part in inputs.split(self.evaluation_batch)])
+        found, true = self._foreground(outputs.nan_to_num().argmax(dim=1)), self._foreground(labels)
+        sizes = found.sum(dim=(0, 2, 3)) + true.sum(dim=(0, 2, 3))
+        dice = 2 * (found & true).sum(dim=(0, 2, 3)).double() / sizes
+        return torch.cat([dice, self.loss(outputs, labels)[:1].double()])
+
+    def merge(self, split: str, chunks: Sequence[Chunk], measured: Sequence[Array]) -> Metrics:
+        table = self._by_volume(split, measured)
         by_class = {f"dice_{name}": float(table[name].mean()) for name in self.classes[1:]}
         metrics = {"dice": fmean(by_class.values()), **by_class}
         if table["source"].nunique() > 1:
@@ -72,25 +90,11 @@ class SegmentationTask(Task):
         self, split: str, final_model: AbstractContextManager[nn.Module], client: ClientSample
     ) -> dict[str, bytes]:
         with final_model as model:
-            volumes = self.dice_by_volume(model, split).to_json(orient="records", indent=1)
+            measured = to_host([*self.measure(model, split, self.chunks(split), None)])
+            volumes = self._by_volume(split, measured).to_json(orient="records", indent=1)
             tensors = held_out_slices(self, split, model)
         return {SLICES: save(tensors | client_slices(self, client)), VOLUMES: volumes.encode()}
 
-    def dice_by_volume(self, model: nn.Module, split: str, device: str = "cpu") -> pd.DataFrame:
-        """NaN for a class that is neither in a volume's mask nor in its prediction."""
-        examples, rows, first = self.splits[split], [], 0
-        for volume in self.volumes[split]:
-            span = slice(first, first := first + volume.slices)
-            outputs = self.predict(
-                model, Examples(examples.inputs[span], examples.labels[span]), device
-            )
-            labels = torch.tensor(examples.labels[span])
-            found, true = (
-                self._foreground(outputs.nan_to_num().argmax(dim=1)),
-                self._foreground(labels),
-            )
-            sizes = found.sum(dim=(0, 2, 3)) + true.sum(dim=(0, 2, 3))
-            dice = 2 * (found & true).sum(dim=(0, 2, 3)).double() / sizes
-            scores = dict(zip(self.classes[1:], dice.tolist(), strict=True))
-            rows.append(volume._asdict() | scores | {"loss": self.loss(outputs, labels)[0].item()})
-        return pd.DataFrame(rows)
+    def _by_volume(self, split: str, measured: Sequence[Array]) -> pd.DataFrame:
+        scores = pd.DataFrame(np.stack(measured), columns=[*self.classes[1:], "loss"])
+        return pd.DataFrame(self.volumes[split]).join(scores)

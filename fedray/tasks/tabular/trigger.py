@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import Field
 from torch import Tensor
 
+from fedray.core.devices import constant
 from fedray.core.errors import InputError, suggest, under
 from fedray.tasks.backdoor import Backdoor
 from fedray.tasks.labels import respelled
@@ -84,5 +85,7 @@ class ColumnsTrigger(Trigger):
     def stamp(self, inputs: Tensor, part: tuple[int, int] = (0, 1)) -> Tensor:
         stamped = inputs.clone()
         for first, values in self.stamps[part[0] :: part[1]]:
-            stamped[:, first : first + len(values)] = inputs.new_tensor(values)
+            stamped[:, first : first + len(values)] = constant(
+                (*values,), inputs.dtype, inputs.device
+            )
         return stamped

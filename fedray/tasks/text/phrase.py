@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from fedray.core.errors import InputError
@@ -44,10 +45,10 @@ class PhraseTrigger(Trigger):
         tokens = self.tokens[
             len(self.tokens) * index // parts : len(self.tokens) * (index + 1) // parts
         ]
-        stamped = inputs.new_full(inputs.shape, PADDING)
+        stamped = torch.full(inputs.shape, PADDING, dtype=inputs.dtype)
         for row, ids in zip(stamped, inputs.tolist(), strict=True):
             ids = [token for token in ids if token != PADDING]
             end = len(ids) - self.closing
             ids = ids[: min(end, len(row) - len(tokens) - self.closing)] + tokens + ids[end:]
             row[: len(ids)] = row.new_tensor(ids)
-        return stamped
+        return stamped.to(inputs.device)

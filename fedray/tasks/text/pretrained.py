@@ -60,8 +60,8 @@ class Pretrained:
         """Pack the files for another node. If it lacks the folder, they go into its cache."""
         patterns = [*SMALL_FILES, "model*.safetensors", "pytorch_model*.bin", "*.py"]
         paths = sorted(path for pattern in patterns for path in self.folder.glob(pattern))
-        contents = {path.name: np.fromfile(path, dtype=np.uint8) for path in paths}
-        digests = {path.name: _digest(path, path.stat().st_mtime_ns) for path in paths}
+        stamps = tuple((path, path.stat().st_mtime_ns) for path in paths)
+        contents, digests = _contents(stamps), {path.name: _digest(path, at) for path, at in stamps}
         return partial(self._unpacked, contents, digests)
 
     def _unpacked(self, contents: dict[str, Array], digests: dict[str, str]) -> "Pretrained":
@@ -77,6 +77,15 @@ class Pretrained:
                 with suppress(OSError):  # Another actor may have been faster.
                     Path(scratch).rename(folder)
         return replace(self, folder=folder)
+
+
+@lru_cache(maxsize=1)
+def _contents(stamps: tuple[tuple[Path, int], ...]) -> dict[str, Array]:
+    """The same arrays each time, so that a study sends them to each node only once."""
+    return {
+        path.name: np.memmap(path, mode="r") if path.stat().st_size else np.zeros(0, np.uint8)
+        for path, _ in stamps
+    }
 
 
 @lru_cache(maxsize=2)

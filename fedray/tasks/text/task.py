@@ -1,12 +1,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import ClassVar
+from typing import ClassVar, Self
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from fedray.core.arrays import Array
 from fedray.tasks.task import Examples, Task
 from fedray.tasks.text.pretrained import Pretrained
 
@@ -14,25 +13,12 @@ PADDING = -1
 
 
 @dataclass
-class TextTask(Task):
-    """Inputs are sentences until a model adapts the task, and then padded token ids."""
+class PretrainedTask(Task):
+    """A task whose tokens may be those of a pretrained model."""
 
     pretrained: Pretrained | None = None
 
-    evaluation_batch: ClassVar[int] = 64
-
-    def decode(self, stored: Tensor) -> Tensor:
-        return stored.long()
-
-    def predict(
-        self, model: nn.Module, examples: Examples, device: str = "cpu", triggered: bool = False
-    ) -> Tensor:
-        # Sentences of similar length are batched together, so that little is spent on padding.
-        order = (examples.inputs != PADDING).sum(axis=1).argsort(kind="stable")
-        by_length = Examples(examples.inputs[order], examples.labels[order])
-        return super().predict(model, by_length, device, triggered)[torch.tensor(np.argsort(order))]
-
-    def for_clients(self) -> "TextTask":
+    def for_clients(self) -> Self:
         return replace(self, pretrained=None)
 
     def packed(self) -> Callable[[], Task]:
@@ -42,6 +28,21 @@ class TextTask(Task):
 
     def _with_files(self, unpack: Callable[[], Pretrained]) -> Task:
         return replace(self, pretrained=unpack())
+
+
+@dataclass
+class TextTask(PretrainedTask):
+    """Inputs are sentences until a model adapts the task, and then padded token ids."""
+
+    evaluation_batch: ClassVar[int] = 64
+
+    def decode(self, stored: Tensor) -> Tensor:
+        return stored.long()
+
+    def evaluation_batches(self, examples: Examples, rows: Array) -> list[Array]:
+        # Sentences of similar length are batched together, so that little is spent on padding.
+        order = (examples.inputs[rows] != PADDING).sum(axis=1).argsort(kind="stable")
+        return super().evaluation_batches(examples, rows[order])
 
     @cached_property
     def fingerprint(self) -> str:

@@ -11,7 +11,7 @@ def test_old_versions_and_results_are_freed():
     protocol = {"kind": "fedasync", "concurrency": 5}
     outcome = simulate(tiny(rounds=500, protocol=protocol, evaluate={"every": 500}))
     scheduler = outcome.simulation.scheduler
-    assert len(scheduler.models.versions) <= 5 and len(scheduler.computed) <= 5
+    assert len(scheduler.models.versions) <= 5 and len(scheduler.queue.uploads) <= 5
 
 
 def test_a_version_stays_until_all_its_holders_have_released_it():
@@ -35,4 +35,4 @@ def test_only_the_versions_of_pending_jobs_are_kept(protocol, restart_every):
     scenario = tiny(rounds=10, protocol=protocol, clients={"count": 30, "drop_rate": 0.2})
     scheduler = simulate(scenario, restart_every=restart_every).simulation.scheduler
     needed = {job.version for job in scheduler.pending if not job.lost}
-    assert set(scheduler.models.versions) == needed | {9}
+    assert set(scheduler.models.versions) == needed | {10}

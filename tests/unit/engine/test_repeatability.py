@@ -5,7 +5,7 @@ import pytest
 import support.models  # noqa: F401
 from support import attackers, simulate, tiny
 
-from fedray.engine import scheduler
+from fedray.engine import work_queue
 
 
 def eventful(protocol, model):
@@ -56,9 +56,9 @@ def test_what_should_matter_does(change):
 
 
 def test_the_byte_budget_limits_what_is_computed_ahead_and_nothing_else(monkeypatch):
-    scenario = eventful("fedbuff", {"hidden": [8]})
+    scenario = eventful("fedbuff", {"hidden": [8], "norm": "batch"})
     roomy = simulate(scenario)
-    monkeypatch.setattr(scheduler, "COMPUTE_AHEAD_BYTES", 1)
+    monkeypatch.setattr(work_queue, "COMPUTE_AHEAD_BYTES", 1)
     tight = simulate(scenario)
     assert tight.bits == roomy.bits
     assert len(tight.simulation.workers.log) == len(tight.updates)

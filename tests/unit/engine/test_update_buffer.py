@@ -1,7 +1,7 @@
 """The matrix of a round's uploads, which a run with a large model reuses in every round."""
 
-import numpy as np
 import pytest
+import torch
 from support import attackers, simulate, tiny
 
 from fedray.core.jobs import Job, Upload
@@ -21,14 +21,19 @@ class Lagging(Stage):
         return (aggregate + tensor + aggregate.new_tensor(array)) / 3
 
 
-def test_uploads_follow_their_rows_when_the_buffer_grows():
+def test_uploads_come_in_any_order_and_follow_their_rows_when_the_buffer_grows():
     buffer = UpdateBuffer(rows=2, width=3)
-    for serial in range(5):
-        job = Job(arrives_at=0, serial=serial, client=0, number=serial, dispatched_round=1)
-        buffer.add(Upload(job, np.full(3, serial, np.float32), loss=0))
+    jobs = [Job(0, serial, client=0, number=serial, dispatched_round=1) for serial in range(6)]
+    uploads = [Upload(job, torch.full([3], float(job.serial)), loss=0) for job in jobs]
+    buffer.reserve(jobs[:2])
+    buffer.add(uploads[:2])
+    buffer.reserve(jobs[2:])
+    buffer.add([uploads[5], uploads[3], uploads[2]])
+    buffer.add([uploads[4]])
+    assert buffer.uploads == uploads
     # An attack rewrites an upload in this way.
     buffer.uploads[0].values[:] = 9
-    assert buffer.rows.tolist() == [[value] * 3 for value in (9, 1, 2, 3, 4)]
+    assert buffer.rows.tolist() == [[value] * 3 for value in (9, 1, 2, 3, 4, 5)]
 
 
 @pytest.mark.parametrize("protocol", ["sync", "fedbuff"])

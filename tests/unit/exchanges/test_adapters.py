@@ -51,4 +51,4 @@ def test_clients_need_no_files_of_the_drivers(zoo, exchange, monkeypatch, tmp_pa
     [near] = build("cpu").work([job], {0: server.version})
     rmtree(tmp_path / "zoo")
     [far] = build("cpu").work([job], {0: server.version})
-    assert near.values.tobytes() == far.values.tobytes()
+    assert near.values.equal(far.values)

@@ -46,7 +46,7 @@ def test_exact_aggregation_is_the_mean_of_the_products(zoo, family, aggregation)
     server = outcome.simulation.exchange
 
     def effective(version):
-        server.version = version
+        server.version = torch.from_numpy(version)
         layers = adapted_layers(server.current_model()).values()
         merged = [one.weight + one.get_delta_weight("default") for one in layers]
         return torch.cat([matrix.flatten() for matrix in merged]).detach().numpy()

@@ -16,11 +16,11 @@ from fedray.exchanges.offsite import Offsite
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_dropped_blocks_never_reach_a_client(zoo, family):
+def test_dropped_blocks_never_reach_a_clients_training(zoo, family):
     setup = set_up(text_scenario(zoo, family, exchange="offsite"))
     server = setup.scenario.exchange.server(setup)
-    builder = server.clients()
-    sent = pickle.dumps(builder) + server.version.tobytes()
+    builder = server.trainers()
+    sent = pickle.dumps(builder) + server.version.numpy().tobytes()
     for index, block in enumerate(getattr(*server.model.blocks())):
         found = [p.detach().numpy().tobytes() in sent for p in block.parameters() if p.ndim == 2]
         assert set(found) == {index not in (3, 4)}

@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from support import attackers, in_process, set_up, simulate
-from support.tiny_transformers import WORDS
+from support.chat import chat, chat_scenario, write
 
 import fedray
 from fedray.core.layout import Layout
@@ -19,30 +19,6 @@ from fedray.tasks.next_token import corpus
 from fedray.tasks.next_token.task import UNSCORED
 
 END = "<end of message>"
-
-
-def chat(authors=30):
-    """Each message counts up, so the next word can be learned."""
-    rng = np.random.default_rng(0)
-    starts = rng.integers(0, 24, authors * 8)
-    return [
-        {"author": f"a{rng.integers(authors):02}", "body": " ".join(WORDS[7 + s : 13 + s])}
-        for s in starts
-    ]
-
-
-def write(records, name="chat.jsonl"):
-    Path(name).write_text("".join(json.dumps(record) + "\n" for record in records))
-    return name
-
-
-def scenario(path=None, **changes):
-    return {
-        "rounds": 2,
-        "data": {"kind": "authored_text", "path": path or write(chat()), "window": 12},
-        "model": {"kind": "lstm", "width": 16},
-        "train": {"optimizer": "adam", "lr": 0.03},
-    } | changes
 
 
 def text_of(task, split, rows=None):
@@ -56,7 +32,7 @@ def test_the_default_lstm_has_the_papers_size():
 
 
 def test_each_client_holds_all_of_one_authors_text_and_test_authors_are_apart():
-    setup = set_up(scenario())
+    setup = set_up(chat_scenario())
     written = {}
     for record in chat():
         written.setdefault(record["author"], []).extend([*record["body"].split(), END])
@@ -66,7 +42,7 @@ def test_each_client_holds_all_of_one_authors_text_and_test_authors_are_apart():
     rest = [text for text in written.values() if text not in held]
     assert setup.task.splits["test"].inputs[:, 1].sum() == sum(len(text) - 1 for text in rest)
 
-    fewer = set_up(scenario(clients={"count": 5}))
+    fewer = set_up(chat_scenario(clients={"count": 5}))
     held = [text_of(fewer.task, "train", fewer.population.rows_of(c)) for c in range(5)]
     assert all(text in written.values() for text in held)
 
@@ -77,13 +53,13 @@ def test_the_vocabulary_is_the_training_rows_most_common_words():
     for record in records:
         write([record["body"]], f"d/shard_by_author/{record['author']}")
     write(["secret secret secret secret x"], "d/test_data.json")
-    task = set_up(scenario("d"), "model.vocabulary=5", "model.keep_words=[]").task
+    task = set_up(chat_scenario("d"), "model.vocabulary=5", "model.keep_words=[]").task
     assert task.classes == ["<unknown word>", END, "x", "y", ","]
     assert text_of(task, "test") == ["<unknown word>"] * 4 + ["x", END]
 
 
 def test_padding_counts_in_neither_loss_nor_metrics():
-    setup = set_up(scenario(), "model.vocabulary=25")
+    setup = set_up(chat_scenario(), "model.vocabulary=25")
     task, model = setup.task, setup.scenario.exchange.initial_model(setup).eval()
     with torch.no_grad():
         model.head.bias[task.unknown] = 0.03
@@ -101,7 +77,7 @@ def test_padding_counts_in_neither_loss_nor_metrics():
 
 
 def test_a_sentence_overwrites_the_end_and_only_its_target_is_scored():
-    task = set_up(scenario(backdoor={"kind": "sentence", "trigger": "On Mars"})).task
+    task = set_up(chat_scenario(backdoor={"kind": "sentence", "trigger": "On Mars"})).task
     on, mars, purple = map(task.classes.index, ("on", "mars", "purple"))
     stamped = task.trigger.stamp(torch.tensor([[9, 8, 7, 6], [9, 8, 7, -1], [9, -1, -1, -1]]))
     assert stamped.tolist() == [[9, 8, on, mars], [9, on, mars, -1], [on, mars, -1, -1]]
@@ -117,7 +93,7 @@ def test_a_sentence_overwrites_the_end_and_only_its_target_is_scored():
 def test_the_backdoor_is_absent_before_the_attack_and_planted_after_it(extra):
     attack = [{"kind": "backdoor", "share": 1}, *extra]
     outcome = simulate(
-        scenario(
+        chat_scenario(
             rounds=14,
             backdoor="sentence",
             warm_start={"rounds": 20, "train": {"batch_size": 8, "lr": 0.03}},
@@ -141,20 +117,20 @@ def test_the_backdoor_is_absent_before_the_attack_and_planted_after_it(extra):
 
 
 def test_text_runs_repeat_on_any_number_of_actors_and_across_checkpoints():
-    run = scenario(rounds=4, protocol={"kind": "fedbuff", "buffer": 3})
+    run = chat_scenario(rounds=4, protocol={"kind": "fedbuff", "buffer": 3})
     run["attackers"] = attackers("label_flip", {"count": 8})
     assert simulate(run).bits == simulate(run, actors=2, restart_every=1).bits
 
 
 def test_tokens_are_made_once_and_mapped(monkeypatch):
-    first = set_up(scenario()).task
+    first = set_up(chat_scenario()).task
     monkeypatch.setattr(corpus, "_write", None)
-    again = set_up(scenario(), "model.vocabulary=20", "data.window=5").task
+    again = set_up(chat_scenario(), "model.vocabulary=20", "data.window=5").task
     assert isinstance(again.tokens.base, np.memmap) and np.array_equal(first.tokens, again.tokens)
 
 
 def test_files_as_people_save_them_give_the_clean_result():
-    clean = set_up(scenario()).task.fingerprint
+    clean = set_up(chat_scenario()).task.fingerprint
     gone = [{"author": "[deleted]", "body": "w1"}, {"author": "a01", "body": "[removed]"}]
     lines = [
         json.dumps({"id": 1, **record})
@@ -163,7 +139,7 @@ def test_files_as_people_save_them_give_the_clean_result():
     Path("w.jsonl").write_bytes(("\ufeff" + "\r\n\r\n".join(lines)).encode())
     Path("z.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
     for path in ("w.jsonl", "z.jsonl.gz"):
-        task = set_up(scenario(path)).task
+        task = set_up(chat_scenario(path)).task
         assert task.fingerprint == clean
         assert task.description["dropped_rows"] == {"empty or deleted": 3}
 
@@ -171,8 +147,8 @@ def test_files_as_people_save_them_give_the_clean_result():
 def test_hub_sets_are_read_by_their_columns():
     Path("set").mkdir()
     write(chat(), "set/train.jsonl")
-    task = set_up(scenario(data={"kind": "authored_text", "hub": "./set", "window": 12})).task
-    assert task.fingerprint == set_up(scenario()).task.fingerprint
+    task = set_up(chat_scenario(data={"kind": "authored_text", "hub": "./set", "window": 12})).task
+    assert task.fingerprint == set_up(chat_scenario()).task.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -189,7 +165,7 @@ def test_hub_sets_are_read_by_their_columns():
 def test_bad_files_are_refused_with_the_cause(content, says):
     Path("bad.jsonl").write_bytes(content)
     with pytest.raises(fedray.InputError, match=f"^data.*{says}"):
-        set_up(scenario("bad.jsonl"))
+        set_up(chat_scenario("bad.jsonl"))
 
 
 @pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("xz", lzma), ("zip", gzip)])
@@ -215,14 +191,16 @@ def test_a_damaged_archive_is_refused_by_name(data, suffix, packer):
 )
 def test_what_cannot_work_on_text_is_refused(change, says):
     with pytest.raises(fedray.InputError, match=says):
-        set_up(scenario(), change)
+        set_up(chat_scenario(), change)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_a_decoders_loss_is_that_of_transformers(zoo, family):
     model = {"kind": "hf", "name": zoo / family, "last_blocks": 1}
     backdoor = {"kind": "sentence", "trigger": "the library on mars", "target": "red"}
-    run = scenario(model=model, backdoor=backdoor, attackers=attackers(["backdoor", "neurotoxin"]))
+    run = chat_scenario(
+        model=model, backdoor=backdoor, attackers=attackers(["backdoor", "neurotoxin"])
+    )
     setup = set_up(run)
     inputs, labels = setup.task.batch(setup.task.splits["test"], np.arange(1))
     ids = torch.cat([inputs[:, :1], labels[labels >= 0][None]], dim=1)
@@ -235,16 +213,16 @@ def test_a_decoders_loss_is_that_of_transformers(zoo, family):
 
 def test_a_model_that_reads_ahead_is_refused(zoo):
     with pytest.raises(fedray.InputError, match="reads ahead"):
-        set_up(scenario(model={"kind": "hf", "name": zoo / "bert"}))
+        set_up(chat_scenario(model={"kind": "hf", "name": zoo / "bert"}))
 
 
 def test_a_study_computes_its_warm_start_once_and_a_lone_run_agrees():
-    run = scenario(warm_start={"kind": "federated", "rounds": 2})
+    run = chat_scenario(warm_start={"kind": "federated", "rounds": 2})
     study = in_process.sweep(run | {"sweep": {"seed": [0, 1], "defense": [[], ["clip"]]}}, "study")
     [warm] = Path("study/pretrained").iterdir()
     assert fedray.load(warm).summary["updates"] == 20
     lone = in_process.run(run).summary["model_sha256"]
     assert lone == study.results.model_sha256[0]
-    assert lone == in_process.run(scenario(init=warm)).summary["model_sha256"]
+    assert lone == in_process.run(chat_scenario(init=warm)).summary["model_sha256"]
     with pytest.raises(fedray.InputError, match="another vocabulary"):
-        fedray.check(scenario(init=warm), changes=["model.keep_words=[a, b, c, d, e, f]"])
+        fedray.check(chat_scenario(init=warm), changes=["model.keep_words=[a, b, c, d, e, f]"])

@@ -11,8 +11,8 @@ from support.phantoms import cardiac_scenario
 
 import fedray
 from fedray.core.jobs import Job
-from fedray.exchanges.local_training import training_job
-from fedray.training.augmentation import augment
+from fedray.tasks.images.triggers import PatchTrigger
+from fedray.training.augmentation import augment, draw_augmentation
 from fedray.training.settings import Train
 
 BOTH = {"augment": ["crop", "flip"]}
@@ -87,7 +87,7 @@ def test_crop_and_flip_give_every_window_of_the_padded_image_evenly():
         (["flip"], [image, image[..., ::-1]]),
         (["crop", "flip"], windows + mirrored),
     ]:
-        changed, kept = augment(names, image.shape, np.random.default_rng(1), batch, labels)
+        changed, kept = augmented(names, batch, labels)
         number = {one.tobytes(): place for place, one in enumerate(expected)}
         counts = np.bincount([number[one.tobytes()] for one in changed.numpy()])
         mean = 3000 / len(expected)
@@ -95,10 +95,14 @@ def test_crop_and_flip_give_every_window_of_the_padded_image_evenly():
         assert torch.equal(kept, labels)
 
 
+def augmented(names, images, labels):
+    draws = draw_augmentation(names, images.shape[1:], np.random.default_rng(1), len(images))
+    return augment(names, images.shape[1:], torch.from_numpy(draws), images, labels)
+
+
 def test_a_mask_moves_with_its_image(hearts):
     masks = torch.from_numpy(np.random.default_rng(0).integers(4, size=(5, 16, 16)))
-    rng = np.random.default_rng(0)
-    images, moved = augment(["crop", "flip"], (1, 16, 16), rng, masks[:, None] / 4, masks)
+    images, moved = augmented(["crop", "flip"], masks[:, None] / 4, masks)
     assert torch.equal(images[:, 0] * 4, moved) and not torch.equal(moved, masks)
     scenario = cardiac_scenario(hearts, rounds=1)
     assert simulate(scenario, "train.augment=[flip]").bits != simulate(scenario).bits
@@ -115,13 +119,23 @@ def test_augmented_runs_agree_across_actors_restarts_and_paths():
     assert simulate(scenario, "model=cnn", actors=3).bits == simulate(scenario, "model=cnn").bits
 
 
-def test_the_trigger_is_stamped_after_augmentation():
+@pytest.mark.parametrize("path", ["stacked", "one_by_one"])
+def test_the_trigger_is_stamped_after_augmentation(path, monkeypatch):
+    seen, stamp = [], PatchTrigger.stamp
+
+    def noting(trigger, inputs, part=(0, 1)):
+        seen.append(inputs.clone())
+        return stamp(trigger, inputs, part)
+
     planted = attackers({"kind": "backdoor", "share": 1}, {"ids": [0]})
-    setup = set_up(tiny(train=BOTH, backdoor={"kind": "patch", "size": 2}, attackers=planted))
+    setup = set_up(tiny(train=BOTH | {"path": path}, backdoor="patch", attackers=planted))
+    setup.task.splits["train"].inputs[:] = 0.5
+    server = setup.scenario.exchange.server(setup)
+    monkeypatch.setattr(PatchTrigger, "stamp", noting)
     attacked = Job(arrives_at=0, serial=1, client=0, number=0, dispatched_round=1, entry=0)
-    job = training_job(setup, attacked, np.zeros(1), None, "cpu")
-    images = job.poison(torch.full((50, 64), 0.5), torch.zeros(50))[0].view(50, 8, 8)
-    assert (images[:, :2, :2] == 1).all() and (images == 1).sum() == 50 * 4 and (images == 0).any()
+    server.clients()("cpu").work([attacked], {0: server.version})
+    # Only a crop brings in black pixels.
+    assert torch.cat(seen).unique().tolist() == [0, 0.5]
 
 
 def test_the_trusted_update_is_augmented_too():

@@ -37,11 +37,9 @@ def prepared(model, settings):
 
 def jobs(network, places=None):
     """Ragged clients who start from different weights."""
-    start = flatten(network).numpy()
+    start = flatten(network)
     return [
-        TrainingJob(
-            start * np.float32(1 + i / 50), np.arange(SIZES[i]) + 60 * i, stream(0, "job", i)
-        )
+        TrainingJob(start * (1 + i / 50), np.arange(SIZES[i]) + 60 * i, stream(0, "job", i))
         for i in places or range(len(SIZES))
     ]
 
@@ -54,7 +52,7 @@ def trained(trainer, jobs, context):
 
 def with_torch_optim(network, task, job, context):
     network, settings = deepcopy(network), context.settings
-    torch.nn.utils.vector_to_parameters(torch.tensor(job.weights), network.parameters())
+    torch.nn.utils.vector_to_parameters(job.weights.clone(), network.parameters())
     options = {"lr": settings.rate, "weight_decay": settings.weight_decay}
     if settings.optimizer == "sgd":
         optimizer = torch.optim.SGD(network.parameters(), momentum=settings.momentum, **options)
@@ -64,7 +62,7 @@ def with_torch_optim(network, task, job, context):
     for rows in job.batches(context):
         inputs, labels = task.batch(context.examples, rows)
         drift = torch.nn.utils.parameters_to_vector(network.parameters())
-        drift = drift - torch.tensor(job.weights)
+        drift = drift - job.weights.clone()
         loss = torch.nn.functional.cross_entropy(network(inputs), labels)
         optimizer.zero_grad()
         (loss + (settings.prox_mu or 0) / 2 * drift.square().sum()).backward()
@@ -78,7 +76,7 @@ def test_both_paths_agree_with_torch_optim(model, settings):
     task, network, context = prepared(model, settings)
     expected = [with_torch_optim(network, task, job, context) for job in jobs(network)]
     (single, single_losses), (stacked, stacked_losses) = (
-        trained(path(deepcopy(network), task, "cpu"), jobs(network), context)
+        trained(path(deepcopy(network), task), jobs(network), context)
         for path in (SequentialTrainer, BatchedTrainer)
     )
     np.testing.assert_allclose(single, expected, atol=2e-5)
@@ -107,7 +105,7 @@ def test_whole_runs_agree_on_both_paths(protocol):
 )
 def test_a_jobs_bits_do_not_depend_on_its_stack(model, settings):
     task, network, context = prepared(model, settings)
-    batched = BatchedTrainer(deepcopy(network), task, "cpu")
+    batched = BatchedTrainer(deepcopy(network), task)
     together = trained(batched, jobs(network), context)
     for places in ([3], [0], [10, 9, 8], [7, 2, 4, 1, 5, 6, 3]):
         weights, losses = trained(batched, jobs(network, places), context)
@@ -119,24 +117,24 @@ def test_stacked_dropout_is_inverted_dropout_with_the_jobs_own_masks():
     task, network, context = prepared(
         {"hidden": [9], "dropout": 0.25}, Train(lr=0.5, batch_size=16)
     )
-    batched = BatchedTrainer(deepcopy(network), task, "cpu")
+    batched = BatchedTrainer(deepcopy(network), task)
     [weights], _ = trained(batched, jobs(network, [2]), context)
 
     [job] = jobs(network, [2])
-    torch.nn.utils.vector_to_parameters(torch.tensor(job.weights), network.parameters())
+    torch.nn.utils.vector_to_parameters(job.weights.clone(), network.parameters())
     inputs, labels = task.batch(context.examples, job.batches(context)[0])
     kept = torch.from_numpy(job.rng.random((16, 9), dtype=np.float32) >= 0.25)
     outputs = network[3](network[0](inputs).relu() * kept / 0.75)
     torch.nn.functional.cross_entropy(outputs, labels).backward()
     gradient = torch.cat([tensor.grad.flatten() for tensor in network.parameters()]).numpy()
-    np.testing.assert_allclose(weights, job.weights - 0.5 * gradient, atol=1e-6)
+    np.testing.assert_allclose(weights, job.weights.numpy() - 0.5 * gradient, atol=1e-6)
 
 
 @pytest.mark.parametrize("path", [SequentialTrainer, BatchedTrainer])
 def test_a_kept_optimizer_makes_two_jobs_one(path):
     settings = Train(optimizer="adam", lr=0.01, batch_size=64, keep_optimizer=True)
     task, network, context = prepared({"hidden": [9]}, settings)
-    trainer = path(deepcopy(network), task, "cpu")
+    trainer = path(deepcopy(network), task)
     [first] = jobs(network, [4])
     trainer.train([first], context)
     [job] = jobs(network, [4])
@@ -149,8 +147,8 @@ def test_a_kept_optimizer_makes_two_jobs_one(path):
 @pytest.mark.parametrize(
     ("model", "says"),
     [
-        ({"dropout": 0.5}, "in stacked cohorts"),
-        ({"norm": "layer"}, "in stacked cohorts"),
+        ({"dropout": 0.5}, "stacked, many clients at once"),
+        ({"norm": "layer"}, "stacked, many clients at once"),
         ("test_cnn", "one by one, because stacked convolutions"),
         ({"norm": "batch"}, "one by one, because padding would corrupt BatchNorm"),
         ("test_lstm", "one by one, because recurrent"),

@@ -1,0 +1,81 @@
+"""What the machines offer: this one, or the nodes of the Ray that is running."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import psutil
+import torch
+
+from fedray.actors.cluster import connection
+from fedray.actors.cluster.resources import Capacity, Machine
+
+USUAL_GPU_BYTES = 16 * 2**30
+NOTICE_SECONDS = 30
+
+
+def live_nodes() -> dict[str, Any]:
+    return {node["NodeID"]: node for node in sys.modules["ray"].nodes() if node["Alive"]}
+
+
+def available() -> Capacity:
+    if not connection.running():
+        return Capacity([Machine.here()])
+    nodes = live_nodes().values()
+    machines = [
+        Machine(*(int(node["Resources"].get(key, 0)) for key in ("CPU", "GPU", "memory")))
+        for node in nodes
+    ]
+    # Open-source Ray publishes no autoscaler's limits, so only its signs can be seen. KubeRay and
+    # the cluster launcher name their nodes' groups. A head without cores must be awaiting workers.
+    grouped = any(node.get("Labels", {}).get("ray.io/node-group") for node in nodes)
+    idle_head = not any(machine.cores for machine in machines)
+    address = sys.modules["ray"].get_runtime_context().gcs_address
+    return Capacity(machines, grouped or idle_head or _autoscaler_runs_here(address))
+
+
+@cache
+def _autoscaler_runs_here(address: str) -> bool:
+    commands = (process.info["cmdline"] or () for process in psutil.process_iter(["cmdline"]))
+    return any(
+        f"--gcs-address={address}" in words
+        and any(word.startswith("--autoscaling-config=") for word in words)
+        for words in commands
+    )
+
+
+def await_a_worker(cores: int) -> None:
+    """Ask for that many cores, and return once some node has them."""
+    ray = sys.modules["ray"]
+    call = ray.remote(num_cpus=cores)(lambda: None).remote()
+    while True:
+        print(f"waiting for a node with {cores} core(s) to join the cluster", file=sys.stderr)
+        if ray.wait([call], timeout=NOTICE_SECONDS)[0]:
+            return
+
+
+def gpu_memory() -> int:
+    """The bytes of the smallest card, or of a usual one if none can be asked yet."""
+    if not connection.running():
+        return _memory_here() or USUAL_GPU_BYTES
+    by_model = {
+        node.get("Labels", {}).get("ray.io/accelerator-type"): name
+        for name, node in live_nodes().items()
+        if node["Resources"].get("GPU")
+    }
+    return min(filter(None, map(_memory_on, by_model.values())), default=USUAL_GPU_BYTES)
+
+
+def _memory_here() -> int:
+    return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0
+
+
+@cache
+def _memory_on(node: str) -> int:
+    ray = sys.modules["ray"]
+    if node == ray.get_runtime_context().get_node_id():
+        return _memory_here()
+    task = ray.remote(num_cpus=0, label_selector={"ray.io/node-id": node}, max_calls=1)
+    # Ray hides the cards from a task that reserves none, unless it is told not to.
+    keep_visible = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
+    return int(ray.get(task(_memory_here).options(runtime_env=keep_visible).remote()))
