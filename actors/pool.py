@@ -54,7 +54,7 @@ class WorkerHandle:
     gpu_bytes: int = 0
 
 
-@dataclass
+@dataclass(eq=False)
 class Waiting:
     """Jobs of one kind that wait for an actor, of which the first `urgent` are urgent."""
 
@@ -134,9 +134,11 @@ class Pool:
     def _dispatch(self, queues: list[Waiting], leaving: bool) -> list[Any]:
         """Returns the jobs that were sent for the first time."""
         taken, sharing = [], len(self.present)
+        # Short jobs cost less in large calls, so the urgent ones take all others along.
+        pressing = [queue for queue in queues if queue.urgent > 0]
         while any(queue.jobs for queue in queues) and (worker := self._next_worker(leaving)):
             for queue in sorted(queues, key=lambda queue: queue.urgent <= 0):
-                if count := queue.sizer.count(queue.jobs, queue.urgent > 0, max(1, sharing)):
+                if count := queue.sizer.count(queue.jobs, queue in pressing, max(1, sharing)):
                     break
             else:
                 break

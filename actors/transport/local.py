@@ -16,6 +16,8 @@ import torch
 from torch import Tensor
 
 AVAILABLE = sys.platform == "linux"
+PIPE_CAPACITY = 2**18
+"""With the usual 64 kB, the writer of a call would wait for its reader several times."""
 
 
 class Handle(NamedTuple):
@@ -43,6 +45,11 @@ class Pipe:
     @classmethod
     def pair(cls) -> tuple["Pipe", "Pipe"]:
         (far_in, near_out), (near_in, far_out) = os.pipe(), os.pipe()
+        import fcntl  # Windows has none.
+
+        with suppress(OSError):  # The user's pipes may have used up their allowance.
+            for end in (near_out, far_out):
+                fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, PIPE_CAPACITY)
         return cls(near_in, near_out), cls(far_in, far_out)
 
     @property
