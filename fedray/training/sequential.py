@@ -19,14 +19,12 @@ from fedray.training.hooks import GradientClipping, OwnTraining, SharedOnly, Tas
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.optimizer import StackedOptimizer
 from fedray.training.steering import Steering, Trainee, differentiable_eval
-from fedray.training.wide_layers import accelerated, wide_layers
 
 
 class SequentialTrainer:
     def __init__(self, model: nn.Module, task: Task) -> None:
         self.model, self.task, self.device = model.to(task.device), task, task.device
         self.layout, self.travelling = Layout.of(model), travelling(model)
-        self.wide = wide_layers(model, task.device)
         self.local = local_tensors(model)
         self.first_local = gather(self.local) if self.local else None
         self.shared: list[Tensor] = list(trainable(model).values())
@@ -56,8 +54,7 @@ class SequentialTrainer:
         curves = []
         for place, job in enumerate(jobs):
             self.load(job.weights, job.local)
-            with accelerated(self.wide):
-                curves.append(self._train(job, context))
+            curves.append(self._train(job, context))
             row = torch.empty(len(job.weights), device=self.device) if out is None else out[place]
             job.trained = self._write(row, job.weights if changes else None)
             if self.local:

@@ -16,7 +16,6 @@ from fedray.training.batched import BatchedTrainer
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.sequential import SequentialTrainer
 from fedray.training.settings import Train
-from fedray.training.wide_layers import accelerated, wide_layers
 
 SIZES = [1, 5, 16, 17, 33, 40, 7, 16, 50, 3, 21]
 SETTINGS = [
@@ -163,18 +162,3 @@ def test_check_names_the_path(model, says):
 def test_forcing_a_stack_that_cannot_work_is_refused():
     with pytest.raises(fedray.InputError, match="can't be stacked"):
         set_up(tiny(model={"norm": "batch"}, train={"path": "stacked"}))
-
-
-def test_wide_layers_give_torchs_gradients_and_leave_the_model_plain():
-    model = torch.nn.Sequential(
-        torch.nn.Linear(1030, 1030), torch.nn.Tanh(), torch.nn.Linear(1030, 1030)
-    )
-    inputs, layers = torch.randn(5, 1030, requires_grad=True), wide_layers(model, "cpu")
-
-    def gradients():
-        return torch.autograd.grad(model(inputs).square().sum(), [inputs, *model.parameters()])
-
-    with accelerated(layers):
-        fast = gradients()
-    assert len(layers) == 2 and not any("forward" in vars(layer) for layer in layers)
-    torch.testing.assert_close(fast, gradients(), atol=1e-4, rtol=1e-4)
