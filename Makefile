@@ -18,7 +18,7 @@ test-unit: .venv/.dev
 
 gpu-check: .venv/.dev
 	FEDRAY_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest --numprocesses 4 tests/gpu
-	$(BIN)/python benchmarks/gpu.py --device $(DEVICE)
+	$(BIN)/python benchmarks/gpu.py --device $(subst pretend,cpu,$(DEVICE))
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

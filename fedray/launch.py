@@ -51,13 +51,11 @@ def set_up(document: Block, label: str, load: Loader | None = None, side_by_side
 
 
 def _device(resources: Resources) -> str:
-    """A cluster with no worker yet can't tell whether it has GPUs, so one is asked for first."""
-    left_open, now = (
-        resources.device is None and resources.gpus_per_actor is None,
-        capacity.available(),
-    )
-    if left_open and now.grows and not now.room(resources):
-        capacity.await_a_worker(resources.threads_per_actor)
+    """Whether a growing cluster has GPUs can be told only when the run's nodes have come."""
+    now, actors = capacity.available(), resources.actors or 1
+    left_open = resources.device is None and resources.gpus_per_actor is None
+    if left_open and now.grows and not now.gpus and now.room(resources) < actors:
+        capacity.await_room(actors, resources.threads_per_actor)
     return capacity.available().device_for(resources)
 
 

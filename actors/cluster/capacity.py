@@ -44,14 +44,17 @@ def _autoscaler_runs_here(address: str) -> bool:
     )
 
 
-def await_a_worker(cores: int) -> None:
-    """Ask for that many cores, and return once some node has them."""
-    ray = sys.modules["ray"]
-    call = ray.remote(num_cpus=cores)(lambda: None).remote()
-    while True:
-        print(f"waiting for a node with {cores} core(s) to join the cluster", file=sys.stderr)
-        if ray.wait([call], timeout=NOTICE_SECONDS)[0]:
-            return
+def await_room(actors: int, cores: int) -> None:
+    """Ask for nodes until so many actors with so many cores fit."""
+    util = sys.modules["ray"].util
+    group = util.placement_group([{"CPU": cores}] * actors)
+    try:
+        while True:
+            print(f"waiting for nodes for {actors} actor(s) to join the cluster", file=sys.stderr)
+            if group.wait(NOTICE_SECONDS):
+                return
+    finally:
+        util.remove_placement_group(group)
 
 
 def gpu_memory() -> int:

@@ -22,6 +22,8 @@ QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Or older versions warn of this default at every start.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 # Despite its name it holds on Linux too: the node's address is 127.0.0.1, found without asking
 # the network.
@@ -68,9 +70,10 @@ def join(address: str | None) -> None:
     try:
         _init(address=address)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"can't join the Ray cluster at {address}: {str(error).splitlines()[0]} Run this on "
-            "one of its nodes, with its token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
+            f"can't join the Ray cluster at {address}: {reason} Run this on one of its nodes, "
+            "with its token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
         ) from error
 
 
@@ -110,6 +113,7 @@ def keep_private() -> None:
     from ray._private import node, ray_constants
 
     # In case the caller had imported Ray before the variables were set.
+    sys.modules["ray._raylet"].Config.initialize("")
     ray_constants.ENABLE_RAY_CLUSTER = False
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     # Even with the dashboard off, this server would ask cloud metadata addresses where it runs.

@@ -67,8 +67,6 @@ def fits_on(device: str, size: int) -> bool:
     """Whether so many bytes may stay on the device for a whole run. It never changes a result."""
     memory = psutil.virtual_memory().total
     if torch.device(device).type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-        memory = int(
-            memory * torch.cuda.get_per_process_memory_fraction(torch.device(device).index)
-        )
+        share = torch.cuda.get_per_process_memory_fraction()
+        memory = int(share * torch.cuda.get_device_properties().total_memory)
     return size <= RESIDENT_SHARE * memory

@@ -37,7 +37,7 @@ def torch_seeded(rng: np.random.Generator, device: str = "cpu") -> Iterator[None
     """Seed torch's global generators from `rng` temporarily, as layers take no generator."""
     seed, kind = int(rng.integers(2**63)), torch.device(device).type
     backend = None if kind == "cpu" else torch.get_device_module(kind)
-    devices = [torch.device(device).index or 0] if backend else []
+    devices = [backend.current_device()] if backend else []
     with torch.random.fork_rng(devices, device_type=kind if backend else "cuda"):
         torch.default_generator.manual_seed(seed)
         if backend:

@@ -21,12 +21,13 @@ class InProcessWorkers:
 
     def __init__(self, setup: Setup) -> None:
         self.device, self.clients = setup.device, len(setup.population)
+        self.on_one_device = setup.server_device == setup.device != "cpu"
 
     def load(self, build: ClientBuilder, largest_message: int) -> None:
         self.client = build(self.device)
         # A state is at most a model and its two moments.
         all_states = 3 * largest_message * self.clients
-        self.states_stay = self.device != "cpu" and fits_on(self.device, all_states)
+        self.states_stay = self.on_one_device and fits_on(self.device, all_states)
 
     def exchange(
         self, backlog: Backlog, versions: Versions, wait: bool

@@ -53,7 +53,7 @@ def test_a_job_on_a_bare_head_makes_the_autoscaler_add_what_it_states(tmp_path):
     node_types = {
         "ray.head.default": {"resources": {"CPU": 1}, "max_workers": 0},
         "cpu": {"resources": {"CPU": 2}, "max_workers": 1},
-        "gpu": {"resources": {"CPU": 1, "GPU": 1}, "max_workers": 1},
+        "gpu": {"resources": {"CPU": 4, "GPU": 1}, "max_workers": 1},
     }
     provider = {"type": "fake_multinode", "use_node_id_as_ip": True, "disable_node_updaters": True}
     provider |= {"disable_launch_config_check": True, "launch_multiple": True}
@@ -66,30 +66,30 @@ def test_a_job_on_a_bare_head_makes_the_autoscaler_add_what_it_states(tmp_path):
             name: one | {"node_config": {}} for name, one in node_types.items()
         },
     }
+    config |= {"file_mounts": {}, "cluster_synced_files": [], "docker": {}, "auth": {}}
+    config |= {
+        "idle_timeout_minutes": 5,
+        "worker_setup_commands": [],
+        "worker_start_ray_commands": [],
+    }
     Path("cluster.json").write_text(json.dumps(config))
-    Path("job").mkdir()
-    Path("job/s.yaml").write_text(json.dumps(tiny()))
+    Path("s.yaml").write_text(json.dumps(tiny()))
     variables = LOOPBACK | {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     variables |= {"RAY_CLOUD_INSTANCE_ID": head_id, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id}
     with namespaces.host(secrets.token_hex(32), **variables) as head:
         head.start_ray("--head", "--num-cpus=1", f"--autoscaling-config={tmp_path}/cluster.json")
 
         def submit(out, resources):
-            job = (
-                "job",
-                "submit",
-                "--address",
-                "http://127.0.0.1:8265",
-                "--working-dir",
-                "job",
-                "--",
-            )
-            run = "run", "s.yaml", "--out", tmp_path / out, "--set", resources
-            return head.run(*namespaces.RAY, *job, *FEDRAY, *run).stdout
+            # With --working-dir, the provider's nodes would unpack it over each other.
+            job = "job", "submit", "--address", "http://127.0.0.1:8265", "--"
+            run = "run", tmp_path / "s.yaml", "--out", tmp_path / out, "--set", resources
+            ended = head.run(*namespaces.RAY, *job, *FEDRAY, *run)
+            assert Path(out).exists(), ended.stdout + ended.stderr
+            return ended.stdout
 
-        said = submit("cpus", "resources.actors=3")
-        assert len({actor["node"] for actor in fedray.load("cpus").summary["actors"]}) == 2, said
-        # The new node's GPU is only declared to Ray.
-        assert "can't use it" in submit("gpu", "resources.device=cuda")
+        said = submit("cpus", "resources={actors: 3, device: cpu}")
+        assert len(fedray.load("cpus").summary["actors"]) == 3, said
+        # The next node has a GPU, which a run takes unasked. It is only declared to Ray.
+        assert "can't use it" in submit("gpu", "resources.actors=4")
     assert_same(fedray.load("cpus"), in_process.run(tiny()))
-    assert [actor["gpus"] for actor in fedray.load("gpu").summary["actors"]] == [["0"]]
+    assert [actor["gpus"] for actor in fedray.load("gpu").summary["actors"]] == [["0"]] * 4

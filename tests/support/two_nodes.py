@@ -22,7 +22,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="fr", dir="/tmp") as scratch:
         os.environ["RAY_TMPDIR"] = scratch
         head = {"include_dashboard": False, "_system_config": QUICK_TO_NOTICE}
-        cluster = Cluster(initialize_head=True, head_node_args=node | head, enable_token_auth=True)
+        cluster = Cluster(initialize_head=True, head_node_args=node | head)
         try:
             second = cluster.add_node(**node)
             print(cluster.address, flush=True)
