@@ -3,6 +3,7 @@
 Jobs sleep in CIFAR-10's proportions: 100 Dirichlet clients, 50,000 training and 10,000 test rows.
 The busy share is all the sleep that the rounds call for, over actors x real time, after round 3.
 A synchronous round also lasts as long as its longest job, which bounds that share.
+The actors' own clocks also count their computing, over the whole run.
 """
 
 import argparse
@@ -44,7 +45,8 @@ def measure(actors, name, every):
     protocol, rounds = PROTOCOLS[name]
     with tempfile.TemporaryDirectory() as folder:
         run = fedray.run(scenario(actors, protocol, rounds, every), folder)
-        marks = [m for m in read_lines(run.path / TELEMETRY) if SKIPPED <= m["round"] < rounds]
+        read = read_lines(run.path / TELEMETRY)
+        marks = [m for m in read if SKIPPED <= m["round"] < rounds]
         first, last = marks[0], marks[-1]
         updates = run.updates[run.updates["round"].between(first["round"] + 1, last["round"])]
         rows = run.clients["examples"].to_numpy()[updates["client"]]
@@ -52,9 +54,11 @@ def measure(actors, name, every):
     work = jobs.sum() + (jobs.sum().index % every == 0) * ROW_SECONDS * TEST_ROWS / 3
     busy = work.sum() / actors / (last["time"] - first["time"])
     bound = work.sum() / max(work.sum(), np.maximum(jobs.sum(), actors * jobs.max()).sum())
+    offered = actors * sum(sum(mark["seconds"].values()) for mark in read)
+    own = sum(mark["busy_seconds"] for mark in read) / offered
     evaluation = "every round" if every == 1 else "none"
     shown = f"{bound:.0%}" if name == "sync" else ""
-    return [name, evaluation, f"{busy:.0%}", shown, run.summary["model_sha256"][:12]]
+    return [name, evaluation, f"{busy:.0%}", shown, f"{own:.0%}", run.summary["model_sha256"][:12]]
 
 
 if __name__ == "__main__":
@@ -64,4 +68,4 @@ if __name__ == "__main__":
     options = parser.parse_args()
     connection.ensure_running(Machine(cores=options.actors, gpus=0))
     rows = (measure(options.actors, name, every) for name in options.only for every in (1, 1000))
-    print_table(["Protocol", "Evaluation", "Busy", "Bound", "Model"], rows)
+    print_table(["Protocol", "Evaluation", "Busy", "Bound", "By the actors' clocks", "Model"], rows)

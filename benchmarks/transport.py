@@ -1,5 +1,6 @@
 """Do the shortcuts beside Ray's object store pay? Each may stay only while it gains a third."""
 
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ FEDBUFF = "protocol={kind: fedbuff, concurrency: 200, buffer: 20}"
 CASES = {
     "`small`": ("small", ["rounds=300"]),
     "`small`, FedBuff": ("small", [FEDBUFF, "rounds=1200", "evaluate.every=350"]),
+    "MLP of 0.3 million weights": ("small", ["model={hidden: [512, 512]}", "rounds=25"]),
     "`wide`": ("wide", ["rounds=25"]),
 }
 # A plugin's code runs in the server too, and so can turn a shortcut off there.
@@ -36,4 +38,4 @@ def compare(name):
 
 
 if __name__ == "__main__":
-    print_table(["Updates a second", *SIDES], map(compare, CASES))
+    print_table(["Updates a second", *SIDES], map(compare, sys.argv[1:] or CASES))

@@ -36,6 +36,8 @@ def as_tensor(values: Values, device: Device | None = None) -> Tensor:
 
 def to_host(tensors: Sequence[Tensor]) -> list[Array]:
     """Tensors of one type as arrays, with a single copy from their device."""
+    if tensors and tensors[0].dtype in (torch.bfloat16, torch.float16):
+        tensors = [tensor.float() for tensor in tensors]
     if len(tensors) < 2 or tensors[0].is_cpu:
         return [tensor.detach().cpu().numpy() for tensor in tensors]
     flat = torch.cat([tensor.detach().reshape(-1) for tensor in tensors]).cpu()

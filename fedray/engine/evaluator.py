@@ -1,5 +1,6 @@
 """Rounds that have ended wait here for their metrics, while later rounds go on."""
 
+import time
 from collections import deque
 from dataclasses import asdict
 from typing import NamedTuple
@@ -22,6 +23,8 @@ MOST_PENDING = 8
 class EndedRound(NamedTuple):
     record: RoundRecord
     updates: list[UpdateRecord]
+    time: float
+    """When it ended on the wall clock, without its evaluation."""
 
 
 class Evaluator:
@@ -45,7 +48,7 @@ class Evaluator:
     ) -> None:
         if evaluation:
             self.queue.submit_evaluation(evaluation.jobs, version)
-        self.pending.append((EndedRound(record, updates), evaluation))
+        self.pending.append((EndedRound(record, updates, time.time()), evaluation))
         self._merge(self.most_pending)
 
     def latest_metrics(self) -> Metrics:

@@ -72,6 +72,9 @@ def _checked(
     if not len(task.splits[scenario.evaluate.split]):
         message = "there are no validation rows. Set data.validation_fraction."
         raise InputError(message, ("evaluate", "split"))
+    if type(task).evaluate is not Task.evaluate:
+        message = "a run evaluates in chunks. Override the task's `score`, and not `evaluate`."
+        raise InputError(message, ("data",))
     if task.classifies:
         _check_classes_overlap(task)
     if scenario.backdoor is not None:

@@ -31,8 +31,19 @@ class DeltaClients:
 
     @property
     def sequential(self) -> SequentialTrainer:
-        """Its model also evaluates, so that a large one is held only once."""
         self._sequential = self._sequential or SequentialTrainer(self.new_model(), self.task)
+        return self._sequential
+
+    @cached_property
+    def for_evaluation(self) -> SequentialTrainer:
+        """A model that never trains, as a job may leave traces in a module's own attributes. One
+        that is known to keep none is held only once.
+        """
+        if self._sequential is None or not getattr(self._sequential.model, "stateless", False):
+            own = SequentialTrainer(self.new_model(), self.task)
+            if not getattr(own.model, "stateless", False):
+                return own
+            self._sequential = own
         return self._sequential
 
     def work(
@@ -47,16 +58,18 @@ class DeltaClients:
     def evaluate(self, jobs: Sequence[EvaluationJob], versions: Versions) -> list[Measurement]:
         """A job's state may hold a client's `local` tensors, and a `trigger` that was learned."""
         split, done, found = self.setup.scenario.evaluate.split, [], []
+        model = self.for_evaluation.model
+        has_buffers = self.for_evaluation.layout.buffers or any(True for _ in model.buffers())
+        reloads = has_buffers and not getattr(model, "stateless", False)
         for group in grouped(jobs, lambda job: (job.version, id(job.state))):
             state, chunks = group[0].state or {}, [self.chunks[job.part] for job in group]
-            model = self.sequential.load(
-                self.weights_of(versions[group[0].version]), state.get("local")
-            )
-            measuring = self.task.measure(
-                model, split, chunks, state.get("trigger", self.task.trigger)
-            )
+            weights = self.weights_of(versions[group[0].version])
+            trigger = state.get("trigger", self.task.trigger)
+            measuring = self.task.measure(model, split, chunks, trigger)
             for job in group:
-                # A model may draw random numbers in evaluation mode too.
+                # In evaluation mode too, a model may change its buffers or draw random numbers.
+                if job is group[0] or reloads:
+                    self.for_evaluation.load(weights, state.get("local"))
                 rng = stream(self.setup.scenario.seed, "evaluate", job.version, job.part)
                 with torch_seeded(rng, self.task.device):
                     found.append(next(measuring))

@@ -42,6 +42,8 @@ class Transformer(nn.Module):
     """A pretrained network that reads padded token ids."""
 
     one_by_one_because = "its batches differ in length"
+    stateless = True
+    """Running it leaves no trace in it, so one copy can both train and evaluate."""
 
     def __init__(self, network: Any, autocast: bool) -> None:
         super().__init__()

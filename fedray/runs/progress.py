@@ -23,6 +23,7 @@ class Telemetry:
 
     round: int
     time: float
+    """When that round ended."""
     seconds: dict[str, float]
     """Seconds by phase since the previous report."""
     passed: dict[str, int]

@@ -4,6 +4,7 @@ import time
 
 from fedray.config.setup import Setup
 from fedray.core.jobs import Workers
+from fedray.engine.evaluator import EndedRound
 from fedray.engine.simulation import Simulation
 from fedray.runs.checkpoint import Packed, pack, unpack
 from fedray.runs.progress import Ending, Progress, Telemetry
@@ -31,9 +32,9 @@ class Stepper:
                 simulation.round == pause_after or self._checkpoint_due()
             )
             first = simulation.round == self.first_round
-            for record, arrived in simulation.evaluator.finished(simulation.over or saves or first):
-                rounds.append(record)
-                updates += arrived
+            for ended in simulation.evaluator.finished(simulation.over or saves or first):
+                rounds.append(ended.record)
+                updates += ended.updates
             if simulation.over:
                 tensors, exports = exchange.result(), exchange.exports()
                 ending = Ending(simulation.evaluator.metrics, tensors, exports, simulation.diverged)
@@ -42,14 +43,15 @@ class Stepper:
                     checkpoint, self.saved_at = pack(simulation.snapshot()), time.monotonic()
             elif rounds and (first or time.monotonic() > report_at):
                 break
-        return Progress(rounds, updates, self._telemetry(rounds[-1]["round"]), checkpoint, ending)
+        return Progress(rounds, updates, self._telemetry(ended), checkpoint, ending)
 
-    def _telemetry(self, round_: int) -> Telemetry:
+    def _telemetry(self, last: EndedRound) -> Telemetry:
         simulation, status = self.simulation, self.simulation.workers.status()
         passed, simulation.passed = simulation.passed, {}
         return Telemetry(
-            round=round_,
-            time=time.time(),
+            round=last.record["round"],
+            # If later rounds have ended since, their time must not count as this one's.
+            time=time.time() if last.record["round"] == simulation.round else last.time,
             seconds=simulation.phases.restart(),
             passed=passed,
             detection=simulation.detection.rates(),

@@ -198,7 +198,8 @@ class Executor:
             by_memory = sum(node.memory // needed for node in capacity.nodes if node.cores)
         count = max(1, min(len(segments), room // (asked or 1), by_memory))
         actors = asked or max(1, min(room // count, scenario.protocol.at_once))
-        if capacity.grows and room < len(segments) * actors:
+        short_of_memory = by_memory < capacity.room(scenario.resources) // actors
+        if capacity.grows and not short_of_memory:
             # Runs that wait for actors are what makes the autoscaler add nodes.
             count = max(count, min(len(segments), MOST_RUNS_ASKED_FOR))
         return Allotment(actors, count, self.stop, anywhere=True)
@@ -235,6 +236,8 @@ class Executor:
         writer.setup, restarts = self._with_pretrained(segment.setup), Counter[int]()
         while True:
             checkpoint, began = writer.rewind(), writer.summary["rounds"]
+            if self.stop.is_set():
+                raise KeyboardInterrupt
             if restarts and self.options.progress:
                 print(f"{label} lost its server, and goes on after round {began}", file=sys.stderr)
             try:

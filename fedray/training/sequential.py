@@ -32,13 +32,12 @@ class SequentialTrainer:
         self.moments = Layout({str(i): tuple(p.shape) for i, p in enumerate(self.parameters)})
         self.reset_buffers, self.batch_norms = BufferReset(model), batch_norms(model)
 
-    def load(self, weights: Values, local: Values | None) -> nn.Module:
-        """The model with these weights and local tensors, and no trace of an earlier job."""
+    def load(self, weights: Values, local: Values | None) -> None:
+        """Give the model these weights and local tensors, and its first buffers."""
         self.reset_buffers()
         scatter(self.travelling, weights)
         if self.first_local is not None:
             scatter(self.local, self.first_local if local is None else local)
-        return self.model
 
     def train(
         self,
@@ -97,7 +96,7 @@ class SequentialTrainer:
         for hook in hooks:
             report = hook.finish(report)
         job.optimizer, job.report = optimizer.state(0), report or None
-        return torch.stack(task_loss.curve) if batches else torch.zeros(0, device=self.device)
+        return torch.stack(task_loss.curve).flatten() if batches else self.shared[0].new_zeros(0)
 
     def _start(self, job: TrainingJob, context: TrainingContext) -> tuple[TaskLoss, list[Steering]]:
         """The job's hooks in order: the loss, any attacks, clipping, and the client algorithm."""

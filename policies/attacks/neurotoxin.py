@@ -64,7 +64,7 @@ def _smallest(magnitudes: Tensor, count: int) -> Tensor:
     for piece, values in zip(pieces, magnitudes.split(PIECE), strict=True):
         ties = (values == edge).cumsum(0)
         piece |= (values == edge) & (ties <= ties_wanted)
-        ties_wanted = ties_wanted - ties[-1]
+        ties_wanted = ties_wanted - ties[-1:].sum()
     return mask
 
 

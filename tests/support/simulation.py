@@ -80,7 +80,7 @@ def play(setup, actors=1, restart_every=None):
             simulation.restore(state)
         simulation.play_round()
         restarts = restart_every and simulation.round % restart_every == 0
-        for record, arrived in simulation.evaluator.finished(wait=simulation.over or restarts):
+        for record, arrived, _ in simulation.evaluator.finished(wait=simulation.over or restarts):
             rounds.append(record)
             updates += arrived
         versions.append(_copied(simulation.exchange.version))

@@ -1,6 +1,9 @@
 """Runs, sweeps and searches in the caller's process."""
 
+import os
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -71,3 +74,12 @@ def test_an_address_is_refused(start):
         with pytest.raises(fedray.InputError, match="uses no cluster"):
             start(tiny(), "out", address=f"127.0.0.1:{unused.getsockname()[1]}")
     assert not Path("out").exists()
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs torch with MKL")
+def test_a_process_that_has_already_multiplied_matrices_is_refused():
+    script = "import torch; torch.ones(99, 99) @ torch.ones(99, 99); import fedray\n"
+    script += "fedray.run({'data': 'digits'}, in_process=True)"
+    environment = {name: value for name, value in os.environ.items() if name != "MKL_CBWR"}
+    ended = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert b"Import fedray first" in ended.stderr
