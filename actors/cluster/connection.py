@@ -110,7 +110,7 @@ def keep_private() -> None:
     for name, value in {"RAY_AUTH_TOKEN": secrets.token_hex(32), **TUNING}.items():
         os.environ.setdefault(name, value)
     import ray
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, utils
 
     # In case the caller had imported Ray before the variables were set.
     sys.modules["ray._raylet"].Config.initialize("")
@@ -120,6 +120,8 @@ def keep_private() -> None:
     if not hasattr(node.Node, "start_api_server"):
         raise RuntimeError(f"fedray can't keep Ray {ray.__version__} off the network.")
     node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
+    # With the packages of ray[default], a node's agent would also serve jobs and gather statistics.
+    utils.get_dashboard_dependency_error = ImportError
 
 
 def ensure_running(machine: Machine | None = None) -> None:
