@@ -60,5 +60,5 @@ def device_name(device: str) -> str:
     if device == "cpu":
         # Another instruction set rounds differently, and training magnifies that.
         return f"cpu ({torch.backends.cpu.get_cpu_capability()})"
-    is_gpu = torch.device(device).type == "cuda" and torch.cuda.is_available()
+    is_gpu = device == "cuda" and torch.cuda.is_available()
     return torch.cuda.get_device_name() if is_gpu else device
