@@ -90,7 +90,8 @@ class WarmActors:
 
     def acquire(self, shape: ActorShape, allotment: Allotment, server_on_gpu: bool) -> ActorGroup:
         here, server = ray.get_runtime_context().get_node_id(), None
-        alone = len(available().nodes) == 1 and not available().grows
+        capacity = available()
+        alone = len(capacity.nodes) == 1 and not capacity.grows
         if not server_on_gpu and (alone or not allotment.anywhere):
             server = self._server(shape, here, ())  # It starts while the clients do.
         try:

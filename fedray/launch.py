@@ -56,7 +56,8 @@ def _device(resources: Resources) -> str:
     left_open = resources.device is None and resources.gpus_per_actor is None
     if left_open and now.grows and not now.gpus and now.room(resources) < actors:
         capacity.await_room(actors, resources.threads_per_actor)
-    return capacity.available().device_for(resources)
+        now = capacity.available()
+    return now.device_for(resources)
 
 
 def _fitted(setup: Setup, side_by_side: int) -> Resources:

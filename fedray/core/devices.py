@@ -67,8 +67,9 @@ def split_on(device: Device, parts: Sequence[Array]) -> Sequence[Tensor]:
 
 def fits_on(device: str, size: int) -> bool:
     """Whether so many bytes may stay on the device for a whole run. It never changes a result."""
-    memory = psutil.virtual_memory().total
     if device == "cuda":
         share = torch.cuda.get_per_process_memory_fraction()
         memory = int(share * torch.cuda.get_device_properties().total_memory)
+    else:
+        memory = psutil.virtual_memory().total
     return size <= RESIDENT_SHARE * memory
