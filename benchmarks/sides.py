@@ -42,20 +42,29 @@ def _ended(process, memory):
     return {"memory": max(gb for _, gb in samples), "samples": samples} if memory else {}
 
 
-def run_fedray(scenario, *changes, memory=False):
+def run_fedray(scenario, *changes, memory=False, checkout=None):
+    """By command. `checkout` is a folder with another version of fedray to run."""
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "fedray", "run", scenario, "--out", out]
         quiet, began = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}, time.time()
+        if checkout:
+            quiet |= {"cwd": checkout, "env": os.environ | {"PYTHONPATH": checkout}}
         process = subprocess.Popen([*command, *(f"--set={one}" for one in changes)], **quiet)
         figures, run = _ended(process, memory), fedray.load(out)
-        rate, telemetry = run.summary["updates_per_second"], read_lines(Path(out, TELEMETRY))
-        return figures | {
-            "rate": rate,
-            "seconds": telemetry[-1]["time"] - telemetry[0]["time"],
-            "accuracy": run.rounds["accuracy"].dropna().iloc[0],
-            "launch": telemetry[0]["time"] - began,
-            "telemetry": telemetry,
-        }
+        return figures | figures_of(run, began)
+
+
+def figures_of(run, began):
+    """The rate and its seconds are those after round 1."""
+    whole, telemetry = time.time() - began, read_lines(run.path / TELEMETRY)
+    return {
+        "rate": run.summary["updates_per_second"],
+        "seconds": telemetry[-1]["time"] - telemetry[0]["time"],
+        "accuracy": run.rounds.get("accuracy", run.rounds["loss"]).dropna().iloc[0],
+        "launch": telemetry[0]["time"] - began,
+        "whole": whole,
+        "telemetry": telemetry,
+    }
 
 
 def _run_peer(commands, memory):
@@ -70,6 +79,7 @@ def _run_peer(commands, memory):
 
 def run_pfl(python, folder, rounds, workers):
     common = os.environ | {"OMP_NUM_THREADS": str(CORES // workers), "GLOO_SOCKET_IFNAME": "lo"}
+    del common["MKL_CBWR"]  # Importing fedray has set it.
     environments = [common]
     if workers > 1:
         with socket.create_server(("127.0.0.1", 0)) as free:
