@@ -12,7 +12,7 @@ from fedray.actors.pool import Pool
 from fedray.actors.process import describe_process, tune_process
 from fedray.actors.transport.object_store import ObjectStore, PluginRef
 from fedray.core.arithmetic import use_device
-from fedray.core.blocks import use_helpers
+from fedray.core.blocks import using_threads
 from fedray.runs.checkpoint import Packed
 from fedray.runs.progress import Progress
 from fedray.runs.stepper import Stepper
@@ -40,7 +40,7 @@ class ParameterServer:
         setup, unpack_task = store.get(stored)
         setup = replace(setup, task=unpack_task()) if unpack_task else setup
         use_device(setup.server_device)
-        use_helpers(min(len(clients), usable_cores()))
+        self.threads = min(len(clients), usable_cores())
         self.pool = Pool(clients, setup, store)
         self.stepper = Stepper(setup, self.pool, checkpoint)
 
@@ -53,6 +53,8 @@ class ParameterServer:
                 self.pool.close()
             self.pool = None
             return None
-        progress = stepper.advance(pause_after)
+        # The client actors' cores are idle while a round is aggregated.
+        with using_threads(self.threads):
+            progress = stepper.advance(pause_after)
         self.stepper = None if progress.ending else stepper
         return progress

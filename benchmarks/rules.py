@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import time
@@ -10,7 +9,7 @@ from statistics import median
 
 import numpy as np
 import torch
-from sides import PEERS, print_table
+from sides import PEERS, PLAIN_ENVIRONMENT, print_table
 
 import fedray
 from fedray.core.arithmetic import pin_arithmetic
@@ -36,7 +35,7 @@ def main():
     rows = torch.from_numpy(np.random.default_rng(0).standard_normal((N, D), dtype=np.float32))
     fedray.defend(rows, ["mean"])
     command = [options.peer_python, PEERS / "rules_side.py", *map(str, (N, D, F))]
-    single = {k: v for k, v in os.environ.items() if k != "MKL_CBWR"} | {"OMP_NUM_THREADS": "1"}
+    single = PLAIN_ENVIRONMENT | {"OMP_NUM_THREADS": "1"}
     turns = []
     for _ in range(options.repeats):
         peers = json.loads(subprocess.check_output(command, env=single))

@@ -20,6 +20,8 @@ from fedray.runs.files import TELEMETRY, read_lines
 
 PEERS = Path(__file__).with_name("peers")
 CORES = len(os.sched_getaffinity(0))
+SET_BY_FEDRAY = ("MKL_CBWR", "THP_MEM_ALLOC_ENABLE")
+PLAIN_ENVIRONMENT = {key: value for key, value in os.environ.items() if key not in SET_BY_FEDRAY}
 
 
 def watch_memory(process, every=0.25):
@@ -48,7 +50,7 @@ def run_fedray(scenario, *changes, memory=False, checkout=None):
         command = [sys.executable, "-m", "fedray", "run", scenario, "--out", out]
         quiet, began = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}, time.time()
         if checkout:
-            quiet |= {"cwd": checkout, "env": os.environ | {"PYTHONPATH": checkout}}
+            quiet |= {"cwd": checkout, "env": PLAIN_ENVIRONMENT | {"PYTHONPATH": checkout}}
         process = subprocess.Popen([*command, *(f"--set={one}" for one in changes)], **quiet)
         figures, run = _ended(process, memory), fedray.load(out)
         return figures | figures_of(run, began)
@@ -78,8 +80,10 @@ def _run_peer(commands, memory):
 
 
 def run_pfl(python, folder, rounds, workers):
-    common = os.environ | {"OMP_NUM_THREADS": str(CORES // workers), "GLOO_SOCKET_IFNAME": "lo"}
-    del common["MKL_CBWR"]  # Importing fedray has set it.
+    common = PLAIN_ENVIRONMENT | {
+        "OMP_NUM_THREADS": str(CORES // workers),
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
     environments = [common]
     if workers > 1:
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -96,7 +100,7 @@ def run_flower(python, folder, rounds, memory=False):
     """With no telemetry, and its Ray kept as private as fedray's."""
     with tempfile.TemporaryDirectory(prefix="fl", ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        environment = os.environ | QUIET | LOOPBACK | {"OMP_NUM_THREADS": "1"}
+        environment = PLAIN_ENVIRONMENT | QUIET | LOOPBACK | {"OMP_NUM_THREADS": "1"}
         environment |= dict.fromkeys(("HOME", "FLWR_HOME", "RAY_TMPDIR"), home)
         environment |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
         environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}

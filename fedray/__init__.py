@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 # Without this, MKL's rounding depends on a matrix's alignment, and so on a client's place in a
 # stack. MKL reads it once, at the first matrix product of the process.
 os.environ.setdefault("MKL_CBWR", "AUTO")
+# Torch then asks for huge pages, with which a new large tensor is filled five times as fast.
+if os.path.exists("/sys/kernel/mm/transparent_hugepage"):
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __all__ = [
     "InputError",

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedray.core.arrays import Array
 from fedray.core.blocks import over_blocks
 
 BLOCK = 16_384
@@ -49,16 +50,21 @@ def gram(rows: Tensor, offset: Tensor | None = None) -> Tensor:
             total.addmm_(block, block.T)
         return total.triu() + total.triu(1).T
     values, shift = rows.numpy(force=True), None if offset is None else offset.numpy(force=True)
-    products = np.zeros((len(rows), len(rows)))
-    with np.errstate(all="ignore"):
-        for start in range(0, rows.shape[1], BLOCK // 4):
+
+    @np.errstate(all="ignore")
+    def summed(share: slice) -> Array:
+        products = np.zeros((len(rows), len(rows)))
+        for start in range(*share.indices(rows.shape[1])[:2], BLOCK // 4):
             columns = slice(start, start + BLOCK // 4)
             wide = values[:, columns].astype(np.float64)
             if shift is not None:
                 wide += shift[columns]
             # NumPy sees that this is symmetric, and computes half of it.
             products += wide @ wide.T
-    return torch.from_numpy(products)
+        return products
+
+    first, *others = map(torch.from_numpy, over_blocks(summed, rows.shape[1] or 1, 32 * BLOCK))
+    return sum(others, first)
 
 
 def squared_distances(rows: Tensor) -> Tensor:

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from numpy.random.bit_generator import ISeedSequence
 
+from fedray.core.blocks import FEWEST_SHARED_COLUMNS, over_blocks
+
 
 class _Hashed(ISeedSequence):
     """Seeds from a hash. NumPy's SeedSequence would cost as much as a small client's step."""
@@ -28,7 +30,17 @@ def stream(seed: int, purpose: str, *ids: int | str) -> np.random.Generator:
 
 def normal_like(tensor: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
     """Standard normal noise with the tensor's shape and type. Every device gets the same."""
-    noise = rng.standard_normal(tuple(tensor.shape), dtype=np.float32)
+    noise = np.empty(tensor.shape, dtype=np.float32)
+    if noise.ndim and noise.shape[-1] >= FEWEST_SHARED_COLUMNS:
+        # A stream for each block, so that several threads can draw.
+        seed, flat = int(rng.integers(2**63)), noise.reshape(-1)
+
+        def draw(block: slice) -> None:
+            stream(seed, "block", block.start).standard_normal(dtype=np.float32, out=flat[block])
+
+        over_blocks(draw, noise.size, FEWEST_SHARED_COLUMNS // 4)
+    else:
+        rng.standard_normal(dtype=np.float32, out=noise)
     return torch.from_numpy(noise).to(tensor)
 
 

@@ -1,6 +1,7 @@
 """The workers' half of the logit exchange."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -10,16 +11,16 @@ from torch import Tensor, nn
 
 from fedray.config.setup import Setup
 from fedray.core.arrays import State
-from fedray.core.buffers import BufferReset
 from fedray.core.devices import as_tensor, host_state
 from fedray.core.jobs import EvaluationJob, Job, Measurement, Upload, Versions, grouped
-from fedray.core.layout import assign, flatten
+from fedray.core.layout import flatten
 from fedray.core.settings import updated
 from fedray.core.streams import stream, torch_seeded
 from fedray.exchanges.local_training import attack_states, trainer_choice, training_job
 from fedray.tasks.task import Examples, Metrics
 from fedray.training.choice import Trainer
 from fedray.training.job import TrainingContext, TrainingJob
+from fedray.training.sequential import SequentialTrainer
 from fedray.training.settings import Train
 
 
@@ -49,18 +50,18 @@ class CachedTrainer:
 
     settings: Train
     trainer: Trainer
-    model: nn.Module
-    """A second copy for inference, as the trainer takes over the model that it is given."""
-    reset_buffers: BufferReset
+    inference: SequentialTrainer
+    """Holds a second copy of the model, as the trainer takes over the one that it is given."""
 
     def train(self, trainings: list[TrainingJob], context: TrainingContext) -> list[State]:
         self.trainer.train(trainings, context)
         return [{"weights": one.trained.clone(), "optimizer": one.optimizer} for one in trainings]
 
-    def loaded_with(self, learner: State) -> nn.Module:
-        self.reset_buffers()
-        assign(self.model, learner["weights"])
-        return self.model
+    @contextmanager
+    def loaded_with(self, learner: State) -> Iterator[nn.Module]:
+        self.inference.load(learner["weights"], None)
+        with self.inference.kernels():
+            yield self.inference.model
 
 
 class LogitClients:
@@ -105,7 +106,8 @@ class LogitClients:
                 state["alone"] = learner
         uploads, public = [], self.task.splits["public"]
         for job, training, state in zip(jobs, trainings, new_states, strict=True):
-            values = self.task.predict(trainer.loaded_with(state["own"]), public).flatten()
+            with trainer.loaded_with(state["own"]) as model:
+                values = self.task.predict(model, public).flatten()
             uploads.append(Upload(job, values, training.loss, state | attack_states(training)))
         return uploads
 
@@ -160,10 +162,9 @@ class LogitClients:
         self, trainer: CachedTrainer, job: EvaluationJob, distilled: State, state: State
     ) -> Measurement:
         def evaluate(learner: State) -> Metrics:
-            with torch_seeded(
-                stream(self.seed, "evaluate", job.version, job.part), self.task.device
-            ):
-                return self.task.evaluate(trainer.loaded_with(learner), split)
+            rng = stream(self.seed, "evaluate", job.version, job.part)
+            with torch_seeded(rng, self.task.device), trainer.loaded_with(learner) as model:
+                return self.task.evaluate(model, split)
 
         split = self.setup.scenario.evaluate.split
         scores = evaluate(distilled)
@@ -180,8 +181,6 @@ class LogitClients:
             for_training, for_inference = (client_model(self.setup, client) for _ in range(2))
             choice = trainer_choice(self.setup, for_training, settings)
             trainer = choice.trainer(for_training, self.task)
-            for_inference.to(self.task.device)
-            self.trainers[key] = CachedTrainer(
-                settings, trainer, for_inference, BufferReset(for_inference)
-            )
+            inference = SequentialTrainer(for_inference, self.task)
+            self.trainers[key] = CachedTrainer(settings, trainer, inference)
         return self.trainers[key]

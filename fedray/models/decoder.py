@@ -31,7 +31,8 @@ class Decoder(Transformer):
     def forward(self, ids: Tensor) -> Positions:
         with self.arithmetic(ids):
             states = self.network.base_model(input_ids=trimmed(ids)).last_hidden_state
-        return Positions(states, self._logits)
+        head = self._logits if self.autocast else self.network.get_output_embeddings()
+        return Positions(states, head)
 
     def _logits(self, states: Tensor) -> Tensor:
         with self.arithmetic(states):

@@ -19,6 +19,20 @@ from fedray.core.errors import InputError, under
 from fedray.tasks.text.task import PADDING
 
 REMOTE_CODE = "transformers_modules."
+TOKENS_A_PASS = 64
+"""One more pass through a network reads all its weights again, which costs about so many tokens."""
+
+
+def group_sizes(lengths: list[int], overhead: int) -> list[int]:
+    """Cut rising lengths into the groups with the fewest padded tokens, and `overhead` for each."""
+    best: dict[int, tuple[int, list[int]]] = {0: (0, [])}
+    for end, length in enumerate(lengths, 1):
+        if end == len(lengths) or lengths[end] > length:
+            best[end] = min(
+                (cost + overhead + (end - start) * length, [*sizes, end - start])
+                for start, (cost, sizes) in best.items()
+            )
+    return best[len(lengths)][1]
 
 
 class Flattened(nn.Module):
@@ -74,6 +88,14 @@ class Classifier(Transformer):
         return {"input_ids": padded, "attention_mask": mask.long()}
 
     def forward(self, ids: Tensor) -> Tensor:
+        """On a CPU, rows of similar length pass together, so that little is spent on padding."""
+        if not ids.is_cpu or isinstance(self.network, Flattened):
+            return self._logits(ids)
+        lengths, order = (ids != PADDING).sum(dim=1).sort(stable=True)
+        parts = ids[order].split(group_sizes(lengths.tolist(), TOKENS_A_PASS))
+        return torch.cat([self._logits(part) for part in parts])[order.argsort()]
+
+    def _logits(self, ids: Tensor) -> Tensor:
         with self.arithmetic(ids):
             logits: Tensor = self.network(**self.encode(ids)).logits
         return logits.float()

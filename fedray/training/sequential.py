@@ -15,6 +15,7 @@ from fedray.core.self_trained import SelfTrained
 from fedray.core.streams import torch_seeded
 from fedray.tasks.task import Task
 from fedray.training.augmentation import augment
+from fedray.training.convolutions import kernels_for
 from fedray.training.hooks import GradientClipping, OwnTraining, SharedOnly, TaskLoss
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.optimizer import StackedOptimizer
@@ -31,6 +32,7 @@ class SequentialTrainer:
         self.parameters = self.shared + [tensor for tensor in self.local if tensor.requires_grad]
         self.moments = Layout({str(i): tuple(p.shape) for i, p in enumerate(self.parameters)})
         self.reset_buffers, self.batch_norms = BufferReset(model), batch_norms(model)
+        self.kernels = kernels_for(model, task)
 
     def load(self, weights: Values, local: Values | None) -> None:
         """Give the model these weights and local tensors, and its first buffers."""
@@ -120,9 +122,13 @@ class SequentialTrainer:
         self, inputs: Tensor, labels: Tensor, hooks: list[Steering], optimizer: StackedOptimizer
     ) -> None:
         loss = torch.zeros(())
-        for hook in hooks:
-            loss = hook.loss(loss, inputs, labels)
+        with self.kernels():
+            for hook in hooks:
+                loss = hook.loss(loss, inputs, labels)
         gradients = list(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+        for index in range(len(gradients)):
+            if gradients[index].ndim == 4:  # A hook may count on the usual layout.
+                gradients[index] = gradients[index].contiguous()
         for hook in hooks:
             gradients = hook.gradients(gradients)
         optimizer.step([gradient[None] for gradient in gradients])

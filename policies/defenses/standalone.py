@@ -6,6 +6,7 @@ from secrets import randbits
 import torch
 from torch import Tensor
 
+from fedray.core.blocks import using_threads
 from fedray.core.errors import InputError, under
 from fedray.core.layout import Layout
 from fedray.core.settings import Settings
@@ -59,7 +60,8 @@ def defend_rows(
     server = ServerView(randbits(63) if seed is None else seed, round=1, layout=layout, model=model)
     trusted_update = None if trusted is None else trusted.to(wide).clone
     inputs = ChainInputs(server, _finite(wide).cpu(), trusted_update=trusted_update, undamped=True)
-    result, _ = apply_chain(stages, Updates.fresh(wide), inputs, {})
+    with using_threads(torch.get_num_threads()):
+        result, _ = apply_chain(stages, Updates.fresh(wide), inputs, {})
     if result.aggregate is None:
         raise InputError(f"there is no aggregate: {result.skipped}.")
     accepted = result.accepted.to(rows.device)

@@ -13,12 +13,15 @@ from fedray.core.arrays import Array
 from fedray.core.devices import as_tensor
 from fedray.core.errors import InputError
 from fedray.core.shapes import described
+from fedray.tasks.next_token import output_layer
 from fedray.tasks.task import Chunk, Examples, Metrics
 from fedray.tasks.text.task import PADDING, PretrainedTask
 
 UNSCORED = -2
 """The label of a real position that the loss ignores."""
 LOGITS_AT_ONCE = 2**23
+FEWEST_POSITIONS = 512
+"""With fewer in a chunk, reading the output layer would take longer than its product."""
 
 
 class Positions(NamedTuple):
@@ -28,14 +31,31 @@ class Positions(NamedTuple):
     """[batch, up to the longest window, width]."""
     head: Callable[[Tensor], Tensor]
 
-    def logits_for(self, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits and labels, a position a row. On a device, finding the scored positions would
+    def losses(self, labels: Tensor) -> Tensor:
+        """One for each of the `_scored` positions."""
+        states, targets = self._scored(labels)
+        if layer := output_layer.if_large(self.head, states):
+            losses: Tensor = output_layer.CrossEntropy.apply(states, *layer, targets)  # type: ignore[no-untyped-call]
+            return losses
+        return _cross_entropy(self.head(states), targets, reduction="none")
+
+    def scores(self, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The summed loss; and of each position, whether it is right, and its label."""
+        states, targets = self._scored(labels)
+        if layer := output_layer.if_large(self.head, states):
+            found = output_layer.softmax(states, *layer, targets)
+            return found.losses.sum(), found.correct, targets
+        logits = self.head(states)
+        return _cross_entropy(logits, targets, "sum"), _is_correct(logits, targets), targets
+
+    def _scored(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """States and labels, a position a row. On a device, finding the scored positions would
         wait for it, so the others come too, with the label UNSCORED.
         """
         labels = labels[:, : self.states.shape[1]]
         if labels.is_cpu:
-            return self.head(self.states[labels >= 0]), labels[labels >= 0]
-        return self.head(self.states.flatten(0, 1)), labels.where(labels >= 0, UNSCORED).flatten()
+            return self.states[labels >= 0], labels[labels >= 0]
+        return self.states.flatten(0, 1), labels.where(labels >= 0, UNSCORED).flatten()
 
 
 def trimmed(ids: Tensor) -> Tensor:
@@ -97,8 +117,7 @@ class NextTokenTask(PretrainedTask):
         window with one scored position keeps its full weight.
         """
         scored, lengths = labels >= 0, (labels != PADDING).sum(dim=1).float()
-        logits, targets = outputs.logits_for(labels)
-        each = _cross_entropy(logits, targets, reduction="none")
+        each: Tensor = outputs.losses(labels)
         if labels.is_cpu:
             each = each.new_zeros(labels.shape).masked_scatter(scored, each)
         sums = each.view(len(labels), -1).sum(dim=1)
@@ -106,16 +125,16 @@ class NextTokenTask(PretrainedTask):
 
     def chunks(self, split: str) -> list[Chunk]:
         order = self.splits[split].inputs[:, 1].argsort(kind="stable")
-        size = max(2, LOGITS_AT_ONCE // (len(self.classes) * self.input_shape[0]))
+        positions = max(FEWEST_POSITIONS, LOGITS_AT_ONCE // len(self.classes))
+        size = max(2, positions // self.input_shape[0])
         parts, forms = np.split(order, range(size, len(order), size)), {False, bool(self.trigger)}
         return [Chunk(rows, triggered) for triggered in sorted(forms) for rows in parts]
 
     def measure_batch(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
         """The summed loss, and how many positions are right."""
-        logits, targets = model(inputs).logits_for(labels)
+        loss, correct, targets = model(inputs).scores(labels)
         known = targets != (PADDING if self.unknown is None else self.unknown)
-        loss = _cross_entropy(logits, targets, reduction="sum")
-        return torch.stack([loss.double(), (_is_correct(logits, targets) & known).sum().double()])
+        return torch.stack([loss.double(), (correct & known).sum().double()])
 
     def merge(self, split: str, chunks: Sequence[Chunk], measured: Sequence[Array]) -> Metrics:
         """Accuracy is top-1 over all positions. A word outside the vocabulary is never right."""

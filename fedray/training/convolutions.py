@@ -1,0 +1,137 @@
+"""Faster convolutional networks on a CPU, applied to any plain module from outside.
+
+The module's code still runs as it is written. Only some of its calls to torch are answered in
+another way, with the same values up to rounding.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from fedray.core.self_trained import SelfTrained
+from fedray.core.streams import stream, torch_seeded
+from fedray.tasks.task import TRIAL_ROWS, Task
+
+TOLERANCE = 0.01
+
+Kernels = Callable[[], AbstractContextManager[Any]]
+"""Makes the context in which a model's forward pass runs."""
+
+
+class ChannelsLast(TorchFunctionMode):
+    """Keeps images with their channels last in memory, where pooling and norms are vectorised."""
+
+    def __init__(self) -> None:
+        self.latest_relu: tuple[Tensor, Tensor, int] | None = None
+        """Its input, its output, and how often they had been changed in place."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if (own := REPLACEMENTS.get(func)) and args and _is_images(args[0]):
+            return own(self, func, *args, **(kwargs or {}))
+        if func in VIEWS and not args[0].is_contiguous():
+            return _view(func, *args, **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
+
+    def convolve(self, func: Any, images: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return func(images.to(memory_format=torch.channels_last), *args, **kwargs)
+
+    def drop(self, func: Any, images: Tensor, p: float, training: bool, inplace: bool) -> Any:
+        """Masks are drawn in the order of memory, so this one is drawn for the usual layout."""
+        if not training:
+            return images
+        mask = func(images.new_ones(images.shape), p)
+        return images.mul_(mask) if inplace else images * mask
+
+    def relu(self, func: Any, images: Tensor, inplace: bool = False) -> Any:
+        if inplace or not images.requires_grad:
+            return images.relu_() if inplace else images.relu()
+        self.latest_relu = images, (output := images.relu()), images._version
+        return output
+
+    def max_pool(self, func: Any, images: Tensor, kernel_size: Any, **options: Any) -> Any:
+        if not images.requires_grad and _tiles(kernel_size, **options):
+            return _largest_of_tiles(images, kernel_size)
+        if self.latest_relu:
+            before, after, version = self.latest_relu
+            if after is images and (before._version, after._version) == (version, 0):
+                # The two commute, and this way the ReLU's backward pass is on the small image.
+                return func(before, kernel_size, **options).relu()
+        return func(images, kernel_size, **options)
+
+
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    torch.conv2d: ChannelsLast.convolve,
+    functional.dropout: ChannelsLast.drop,
+    functional.max_pool2d: ChannelsLast.max_pool,
+    **dict.fromkeys((functional.relu, torch.relu, Tensor.relu), ChannelsLast.relu),
+}
+VIEWS = {Tensor.view, Tensor.view_as}
+
+
+def _is_images(value: object) -> bool:
+    return isinstance(value, Tensor) and value.ndim == 4
+
+
+def _view(func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """The tensor itself goes back to the usual layout, so that the view shares its memory."""
+    if tensor._base is None:
+        tensor.data = tensor.data.contiguous()
+        return func(tensor, *args, **kwargs)
+    try:
+        return func(tensor, *args, **kwargs)
+    except RuntimeError:
+        return func(tensor.contiguous(), *args, **kwargs)
+
+
+def _tiles(side: Any, stride: Any, padding: Any, dilation: Any, **flags: bool) -> bool:
+    """Whether a pooling's windows are small squares that lie side by side."""
+    plain = not padding and dilation == 1 and not any(flags.values())
+    return side in (2, 3) and stride in (None, side) and plain
+
+
+def _largest_of_tiles(images: Tensor, side: int) -> Tensor:
+    """Several times as fast as torch's pooling, which also notes where each maximum was."""
+    height, width = (size - size % side for size in images.shape[2:])
+    rows = reduce(torch.maximum, (images[:, :, i:height:side] for i in range(side)))
+    return reduce(torch.maximum, (rows[..., i:width:side] for i in range(side)))
+
+
+def kernels_for(model: nn.Module, task: Task) -> Kernels:
+    """`ChannelsLast`, if a trial batch shows that the model gives the same with it."""
+    if task.device != "cpu" or not any(isinstance(one, nn.Conv2d) for one in model.modules()):
+        return nullcontext
+    try:
+        pairs = zip(
+            _trial(model, task, nullcontext), _trial(model, task, ChannelsLast), strict=True
+        )
+        same = all((plain - fast).norm() <= TOLERANCE * plain.norm() for plain, fast in pairs)
+    except Exception:  # Its code may rely on the layout in any way.
+        same = False
+    return ChannelsLast if same else nullcontext
+
+
+def _trial(model: nn.Module, task: Task, kernels: Kernels) -> tuple[Tensor, Tensor]:
+    """The outputs in evaluation mode, and the gradient of a training step."""
+    model, train = deepcopy(model), task.splits["train"]
+    inputs, labels = task.batch(train, np.arange(TRIAL_ROWS) % len(train))
+    with torch_seeded(stream(0, "trial")), torch.enable_grad():
+        with kernels():
+            with torch.no_grad():
+                outputs = model.eval()(inputs.clone())
+            if isinstance(model.train(), SelfTrained):
+                loss, _ = model.objective(inputs, labels, task.loss)  # type: ignore[operator]
+            else:
+                loss = task.loss(model(inputs), labels).mean()
+        parameters = [one for one in model.parameters() if one.requires_grad]
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+    return outputs, torch.cat([gradient.reshape(-1) for gradient in gradients])
