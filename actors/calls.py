@@ -45,4 +45,7 @@ class CallSizer:
             share = ends[-1] / actors
             even = sum(end - job.rows / 2 <= share for end, job in zip(ends, jobs, strict=True))
             size = min(size, max(1, even))
+        elif urgent:
+            # The first stacks are the longest, so each actor should come back for more.
+            size = min(size, max(1, len(jobs) // (2 * actors * self.stack)) * self.stack)
         return min(size, len(jobs))

@@ -9,7 +9,7 @@ import ray
 import torch
 from torch import Tensor
 
-from fedray.actors.process import describe_process, tune_process
+from fedray.actors.process import describe_process, tune_process, yield_to_server
 from fedray.actors.transport.channel import Reply
 from fedray.actors.transport.local import BufferAddress, Handle, Pipe
 from fedray.actors.transport.object_store import ObjectStore, PluginRef
@@ -25,6 +25,7 @@ LARGEST_VERSION_ON_DEVICE = 2**24
 class ClientActor:
     def __init__(self, threads: int, device: str, gpu_share: float) -> None:
         tune_process(threads)
+        yield_to_server()
         self.device, self.gpu_share = device, gpu_share
         self._forget()
 

@@ -70,9 +70,9 @@ class Pool:
     def __init__(self, actors: Sequence[Any], setup: Setup, store: ObjectStore) -> None:
         self.actors, self.plugins, self.store = actors, setup.plugins, store
         plan, on_cpu = setup.plan, setup.device == "cpu"
-        # A CPU's stack costs what its jobs do, and the more come together the less each costs.
-        stack = WIDEST if on_cpu and plan.stack > 1 else plan.stack
-        self.training = CallSizer(stack, splits=on_cpu or stack == 1)
+        # An elastic stack costs what its jobs do, and the more come together the less each costs.
+        stack = WIDEST if plan.elastic else plan.stack
+        self.training = CallSizer(stack, splits=plan.elastic or stack == 1)
         self.evaluation = CallSizer()
         if plan.stacks_evaluation:
             self.evaluation = CallSizer(stack, self.training.splits, awaits_stack=False)

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -25,6 +26,12 @@ def tune_process(threads: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def yield_to_server() -> None:
+    """Or an actor that a call wakes would take the server's core before it has called the rest."""
+    with suppress(AttributeError, OSError):  # Linux only, and a sandbox may forbid it.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def describe_process() -> dict[str, Any]:

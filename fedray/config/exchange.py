@@ -45,3 +45,5 @@ class ExchangePlan:
     """The weights of the largest model, where clients keep their own."""
     stacks_evaluation: bool = False
     """Whether evaluation jobs train too."""
+    elastic: bool = False
+    """Whether a stack of fewer jobs is done sooner."""

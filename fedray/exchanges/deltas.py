@@ -87,8 +87,9 @@ class WeightExchange(Exchange):
         leak = "buffers such as BatchNorm's statistics get no noise" if layout.buffers else None
         leak = "the clients' own tensors are stored" if local_tensors(model) else leak
         stack = max(choice.width for choice in choices.values())
+        stateful, elastic = bool(local_tensors(model)), choices["clients"].elastic
         return ExchangePlan(
-            layout.payload, trainers, frozen, leak, stack, bool(local_tensors(model))
+            layout.payload, trainers, frozen, leak, stack, stateful, elastic=elastic
         )
 
 

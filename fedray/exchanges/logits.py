@@ -109,7 +109,7 @@ class Logits(Exchange):
             if refused:
                 raise InputError(reason, key)
 
-        trainers, stack, largest = {}, 1, 0
+        trainers, stack, largest, elastic = {}, 1, 0, False
         for index, client in zip(
             *np.unique(setup.population.group, return_index=True), strict=True
         ):
@@ -125,6 +125,7 @@ class Logits(Exchange):
                 check_batch_norm(model, settings, sizes)
             path = trainer_choice(setup, model, train)
             stack, largest = max(stack, path.width), max(largest, Layout.of(model).size)
+            elastic = elastic or path.elastic
             trainers[str(group.name) if group else "clients"] = (
                 f"{Layout.of(model).size:,} weights, {path}"
             )
@@ -136,6 +137,7 @@ class Logits(Exchange):
             stateful=True,
             client_size=largest,
             stacks_evaluation=True,
+            elastic=elastic,
         )
 
     def server(self, setup: Setup) -> "LogitServer":

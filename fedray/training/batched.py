@@ -117,7 +117,11 @@ class BatchedTrainer:
             self.layout.split(start.expand(slots.stop - slots.start, -1))
             for start, slots in self._starts(jobs)
         ]
-        return [torch.cat(parts) for parts in zip(*runs, strict=True)]
+        stacks = zip(zip(*runs, strict=True), self.model.transposed, strict=True)
+        return [
+            torch.cat([part.mT for part in parts]).mT if transposed else torch.cat(parts)
+            for parts, transposed in stacks
+        ]
 
 
 def _note_losses(

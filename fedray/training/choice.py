@@ -13,7 +13,7 @@ from fedray.core.buffers import batch_norms, changing_tensors
 from fedray.core.errors import InputError
 from fedray.core.layout import local_tensors, trainable
 from fedray.tasks.task import Task
-from fedray.training.batched import CPU_WIDTH, NARROWEST, WIDEST, BatchedTrainer
+from fedray.training.batched import CPU_WIDTH, NARROWEST, STACKED_WEIGHTS, WIDEST, BatchedTrainer
 from fedray.training.dense import is_dense
 from fedray.training.sequential import SequentialTrainer
 from fedray.training.settings import Train
@@ -21,6 +21,7 @@ from fedray.training.stacking import StackedModel
 
 LARGEST_STACKED = 1_000_000
 LARGEST_STACKED_ON_DEVICE = 4_000_000
+WIDEST_ON_CPU, STACKS_AT_ONCE = 32, 4
 DEVICE_STACK_WEIGHTS = 2**26
 DEVICE_STACK_INPUTS = 2**22
 
@@ -32,6 +33,8 @@ class TrainerChoice:
     one_by_one_because: str | None = None
     width: int = 1
     """How many jobs a stack holds."""
+    elastic: bool = False
+    """Whether a stack of fewer jobs is narrower, and so done sooner."""
 
     def trainer(self, model: nn.Module, task: Task) -> Trainer:
         if self.one_by_one_because:
@@ -60,8 +63,12 @@ def choose_trainer(
         return TrainerChoice("stacked convolutions are slower on a CPU")
     if obstacle := _obstacle(model, task):
         return _refuse_if_forced(obstacle, settings)
+    if on_cpu and is_dense(model, task.input_shape):
+        return TrainerChoice(width=CPU_WIDTH, elastic=True)
     if on_cpu:
-        return TrainerChoice(width=CPU_WIDTH)
+        # A wide stack costs less for each job, but a round's jobs must still fill several.
+        width = min(WIDEST_ON_CPU, STACKED_WEIGHTS // size, ceil(at_once / STACKS_AT_ONCE))
+        return TrainerChoice(width=max(CPU_WIDTH, width))
     # A device takes about as long for a wide stack as for a narrow one, until memory runs out.
     inputs = settings.batch_size * prod(task.input_shape)
     widest = min(WIDEST, DEVICE_STACK_WEIGHTS // size, DEVICE_STACK_INPUTS // inputs)
@@ -102,7 +109,7 @@ def _obstacle(model: nn.Module, task: Task) -> str | None:
             stacked = StackedModel(deepcopy(model), inputs[:3])
         weights = [torch.stack([tensor, tensor]) for tensor in trainable(model).values()]
         masks = [torch.ones(2, 3, *shape) for _, shape in stacked.dropouts]
-        stacked.backward(weights, inputs, masks, objective=torch.square)
+        stacked.backward(weights, inputs, masks, lambda outputs: (outputs, outputs.detach()))
     except RuntimeError as error:
         return f"torch.vmap can't run it ({str(error).split('.')[0]})"
     return None

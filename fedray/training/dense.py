@@ -31,6 +31,7 @@ class DenseStack:
     def __init__(self, model: nn.Module, inputs: int) -> None:
         assert isinstance(model, nn.Sequential)
         self.layers: list[type[nn.Module]] = []
+        self.transposed = [False] * len(trainable(model))
         self.dropouts: list[tuple[float, torch.Size]] = []
         for layer in model:
             if isinstance(layer, nn.Linear):
@@ -55,8 +56,7 @@ class DenseStack:
         clients = len(weights[0])
         values = inputs.view(clients, len(inputs) // clients, -1)
         outputs, tape = self._forward(weights, values, masks)
-        losses, gradient = objective.with_gradient(outputs.view(len(inputs), -1))
-        gradient = gradient.view(outputs.shape)
+        losses, gradient = objective(outputs)
         if descend is not None:
             gradient = gradient * -descend
         gradients: list[Tensor] = []
@@ -93,5 +93,9 @@ class DenseStack:
                 values = values * tape[-1]
             else:
                 tape.append(values)
-                values = torch.bmm(values, next(next_weight).mT).add_(next(next_weight)[:, None])
+                weight, bias = next(next_weight), next(next_weight)
+                # The last layer is narrow, and the objective wants its rows side by side.
+                last = len(tape) == len(self.layers)
+                values = torch.bmm(weight, values.mT).mT if last else torch.bmm(values, weight.mT)
+                values.add_(bias[:, None])
         return values, tape

@@ -5,6 +5,7 @@ loop and in its scalar tail, which would tie a client's bits to its slot in the 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -118,3 +119,18 @@ class StackedOptimizer:
             for name, parts in self.moments.items()
         }
         return {"steps": int(self.steps[slot]), **moments}
+
+
+@dataclass
+class SingleStep:
+    """One step of plain SGD for a stack of one, written to `changes` and not to the weights."""
+
+    rate: float
+    changes: list[Tensor]
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        for gradient, change in zip(gradients, self.changes, strict=True):
+            torch.mul(gradient[0], -self.rate, out=change)
+
+    def state(self, slot: int) -> None:
+        """It keeps none."""

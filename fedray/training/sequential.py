@@ -18,7 +18,7 @@ from fedray.training.augmentation import augment
 from fedray.training.convolutions import kernels_for
 from fedray.training.hooks import GradientClipping, OwnTraining, SharedOnly, TaskLoss
 from fedray.training.job import TrainingContext, TrainingJob
-from fedray.training.optimizer import StackedOptimizer
+from fedray.training.optimizer import SingleStep, StackedOptimizer
 from fedray.training.steering import Steering, Trainee, differentiable_eval
 
 
@@ -32,10 +32,13 @@ class SequentialTrainer:
         self.parameters = self.shared + [tensor for tensor in self.local if tensor.requires_grad]
         self.moments = Layout({str(i): tuple(p.shape) for i, p in enumerate(self.parameters)})
         self.reset_buffers, self.batch_norms = BufferReset(model), batch_norms(model)
-        self.kernels = kernels_for(model, task)
+        self.kernels, self.read_only = kernels_for(model, task), _only_reads_weights(model)
+        self.holding: Tensor | None = None
+        """The download that the model still holds, after a job that left it unchanged."""
 
     def load(self, weights: Values, local: Values | None) -> None:
         """Give the model these weights and local tensors, and its first buffers."""
+        self.holding = None
         self.reset_buffers()
         scatter(self.travelling, weights)
         if self.first_local is not None:
@@ -54,9 +57,16 @@ class SequentialTrainer:
         """
         curves = []
         for place, job in enumerate(jobs):
+            row = torch.empty(len(job.weights), device=self.device) if out is None else out[place]
+            if changes and self._is_one_sgd_step(job, context):
+                if self.holding is not job.weights:
+                    self.load(job.weights, None)
+                step = SingleStep(context.settings.rate, self.layout.split(row))
+                curves.append(self._train(job, context, step))
+                job.trained, self.holding = row, job.weights
+                continue
             self.load(job.weights, job.local)
             curves.append(self._train(job, context))
-            row = torch.empty(len(job.weights), device=self.device) if out is None else out[place]
             job.trained = self._write(row, job.weights if changes else None)
             if self.local:
                 job.local = gather(local_tensors(self.model))
@@ -65,6 +75,11 @@ class SequentialTrainer:
             if context.settings.report_losses:
                 job.report = (job.report or {}) | {"losses": curve.astype(np.float32)}
         return range(len(jobs))
+
+    def _is_one_sgd_step(self, job: TrainingJob, context: TrainingContext) -> bool:
+        """As in FedSGD. The upload is then the scaled gradient, and the model need not move."""
+        plain = context.settings.plain_sgd and not (context.settings.keep_optimizer or job.steer)
+        return self.read_only and plain and not self.local and job.steps(context) == 1
 
     @torch.no_grad()
     def _write(self, row: Tensor, start: Tensor | None) -> Tensor:
@@ -79,13 +94,15 @@ class SequentialTrainer:
                 torch.sub(values, start[part].to(self.device), out=row[part])
         return row
 
-    def _train(self, job: TrainingJob, context: TrainingContext) -> Tensor:
+    def _train(
+        self, job: TrainingJob, context: TrainingContext, single: SingleStep | None = None
+    ) -> Tensor:
         """Returns the loss of each step."""
         batches = self._usable_batches(job, context)
         stack_of_one = [parameter.detach()[None] for parameter in self.parameters]
         with torch_seeded(job.rng, self.device):
             task_loss, hooks = self._start(job, context)
-            optimizer = StackedOptimizer(
+            optimizer = single or StackedOptimizer(
                 context.settings, self.moments, stack_of_one, [job.optimizer], len(batches)
             )
             self.model.train()
@@ -119,7 +136,11 @@ class SequentialTrainer:
         return task_loss, [*hooks, algorithm]
 
     def _step(
-        self, inputs: Tensor, labels: Tensor, hooks: list[Steering], optimizer: StackedOptimizer
+        self,
+        inputs: Tensor,
+        labels: Tensor,
+        hooks: list[Steering],
+        optimizer: StackedOptimizer | SingleStep,
     ) -> None:
         loss = torch.zeros(())
         with self.kernels():
@@ -169,3 +190,15 @@ class SequentialTrainer:
             return self.layout.split(job.weights.to(self.device, copy=True))
 
         return Trainee(self.model, self.shared, download, clean_batches, context.loss)
+
+
+def _only_reads_weights(model: nn.Module) -> bool:
+    """Whether it is made of torch's own layers, none of which changes a tensor as it runs."""
+    return not any(
+        not type(layer).__module__.startswith("torch.nn.modules.")
+        or layer._forward_hooks
+        or layer._forward_pre_hooks
+        or layer._buffers
+        or getattr(layer, "max_norm", None)
+        for layer in model.modules()
+    )

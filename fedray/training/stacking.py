@@ -10,30 +10,29 @@ from torch import Tensor, nn
 from fedray.core.layout import trainable
 from fedray.tasks.task import Task
 
-# Private in torch, so autograd stands in, with the same bits, where it is gone.
-SOFTMAX_BACKWARD = getattr(torch, "_log_softmax_backward_data", None)
-
 
 @dataclass
 class Objective:
-    """From [clients x batch, ...] outputs to [clients, batch] losses, whose sum is lowered."""
+    """A stack's [clients, batch] losses, whose sum is lowered."""
 
     loss: Callable[[Tensor, Tensor], Tensor]
     labels: Tensor
     shares: Tensor
 
-    def __call__(self, outputs: Tensor) -> Tensor:
-        return self.loss(outputs, self.labels).view_as(self.shares) * self.shares
-
-    def with_gradient(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        if SOFTMAX_BACKWARD is None or getattr(self.loss, "__func__", None) is not Task.loss:
-            losses = self(outputs.requires_grad_())
+    def __call__(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The losses, and their sum's gradient by these [clients, batch, ...] outputs."""
+        if getattr(self.loss, "__func__", None) is not Task.loss:
+            outputs = outputs.detach().requires_grad_()
+            losses = (
+                self.loss(outputs.flatten(0, 1), self.labels).view_as(self.shares) * self.shares
+            )
             return losses.detach(), torch.autograd.grad(losses.sum(), outputs)[0]
-        # The operations of autograd on a cross-entropy, without the cost of recording them.
-        logs, places, weights = outputs.log_softmax(1), self.labels[:, None], -self.shares
-        picked = torch.zeros_like(logs).scatter_(1, places, weights.view(-1, 1))
-        gradient = SOFTMAX_BACKWARD(picked, logs, 1, logs.dtype)
-        return logs.gather(1, places).view_as(weights) * weights, gradient
+        # A softmax over few classes is vectorised only if the rows lie side by side in memory.
+        logits, shares = outputs.detach().mT.contiguous(), self.shares[:, None]
+        places = self.labels.view_as(shares)
+        losses = logits.log_softmax(1).gather(1, places) * -shares
+        gradient = logits.softmax(1).mul_(shares).scatter_add_(1, places, -shares)
+        return losses[:, 0], gradient.mT
 
 
 class StackedModel:
@@ -42,6 +41,9 @@ class StackedModel:
     def __init__(self, model: nn.Module, sample: Tensor) -> None:
         self.model = model.train()
         self.names = list(trainable(model))
+        linear = {layer.weight for layer in model.modules() if type(layer) is nn.Linear}
+        self.transposed = [tensor in linear for tensor in trainable(model).values()]
+        """Which weights are best stored transposed, because their gradients come so."""
         self.dropouts: list[tuple[float, torch.Size]] = []
         """The rate and one example's shape, for each time that the model applies dropout."""
         self._masks: Iterator[Tensor] | None = None
@@ -62,13 +64,14 @@ class StackedModel:
         weights: list[Tensor],
         inputs: Tensor,
         masks: list[Tensor],
-        objective: Callable[[Tensor], Tensor],
+        objective: Callable[[Tensor], tuple[Tensor, Tensor]],
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """Losses and gradients. Inputs are [clients x batch, ...], the rest [clients, ...]."""
         leaves = [tensor.detach().requires_grad_() for tensor in weights]
         stacked = inputs.unflatten(0, (len(weights[0]), -1))
-        losses = objective(torch.vmap(self._one_client)(leaves, stacked, masks).flatten(0, 1))
-        return losses.detach(), torch.autograd.grad(losses.sum(), leaves, materialize_grads=True)
+        outputs = torch.vmap(self._one_client)(leaves, stacked, masks)
+        losses, gradient = objective(outputs)
+        return losses, torch.autograd.grad(outputs, leaves, gradient, materialize_grads=True)
 
     def _one_client(self, weights: list[Tensor], inputs: Tensor, masks: list[Tensor]) -> Any:
         self._masks = iter(masks)
