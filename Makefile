@@ -28,6 +28,7 @@ lint: .venv/.dev
 
 reference: .venv/.runtime
 	$(BIN)/python -m fedray.config.reference > docs/reference.md
+	$(BIN)/python -m fedray.config.key_outline > fedray/config/keys.json
 
 dashboards: .venv/.dev
 	$(BIN)/python deploy/grafana/build.py

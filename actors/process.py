@@ -17,9 +17,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 def tune_process(threads: int) -> None:
     pin_arithmetic(threads)
-    # A round makes thousands of small records, and a full collection would walk all of torch.
+    # A full collection would walk all of torch.
     gc.freeze()
-    gc.set_threshold(20_000)
     if platform.libc_ver()[0] == "glibc":
         # Or every step's tensors go back to the system and are faulted in again.
         # Those above 32 MB still go back, as keeping them doubles a large model's memory.

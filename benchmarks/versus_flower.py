@@ -11,9 +11,10 @@ from sides import in_turns, print_table, run_fedray, run_flower
 from workloads import WORKLOADS
 
 
-def command(*arguments):
+def command(*arguments, code=0):
     began = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+    ended = subprocess.run([sys.executable, *arguments], capture_output=True)
+    assert ended.returncode == code, ended.stderr
     return {"launch": time.perf_counter() - began}
 
 
@@ -32,6 +33,9 @@ def main():
             "fedray, to the end of round 1": partial(run_fedray, scenario, "rounds=1"),
             "fedray --help": partial(command, "-m", "fedray", "--help"),
             "fedray check quickstart": partial(command, "-m", "fedray", "check", "quickstart"),
+            "a misspelt key": partial(
+                command, "-m", "fedray", "run", "quickstart", "--set=sed=1", code=2
+            ),
             "import torch, alone": partial(command, "-c", "import torch"),
         }
         times = in_turns(launches, options.repeats)

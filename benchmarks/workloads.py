@@ -10,6 +10,7 @@ import pandas as pd
 from fedray import launch
 
 TEST_ROWS = 2000
+GATED = Path(__file__).with_name("gated_plugin.py")
 DIRICHLET = {"kind": "dirichlet", "alpha": 0.5}
 
 
@@ -44,7 +45,7 @@ class Workload:
             data = teacher_table(folder, self.clients * rows, inputs, rows)
         scenario = {
             "rounds": self.rounds[1],
-            "plugins": [str(Path(__file__).with_name("gated_plugin.py"))],
+            "plugins": [str(GATED)] if self.model.get("kind") == "gated" else [],
             "data": data,
             "model": self.model,
             "clients": {"count": self.clients, "partition": self.partition},

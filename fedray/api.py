@@ -1,4 +1,10 @@
-"""fedray from Python. Bad input raises `fedray.InputError`, a ValueError."""
+"""fedray from Python. Bad input raises `fedray.InputError`, a ValueError.
+
+Whatever needs torch is imported inside the functions, so that a wrong key is reported at once, and
+stored results open without it.
+"""
+
+from __future__ import annotations
 
 import os
 import sys
@@ -6,30 +12,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
-
-from fedray import launch
-from fedray.actors.cluster import connection
-from fedray.config.document import locating
+from fedray.config.document import Block, locating
+from fedray.config.keys import check_keys
 from fedray.config.reading import Source, as_document, read_document
 from fedray.core.errors import InputError, RunError
-from fedray.monitor.exporter import LOOPBACK, serving
-from fedray.monitor.plan import describe_plan
-from fedray.policies.defenses.standalone import Defended, Defense, defend_rows
 from fedray.runs import files
-from fedray.runs.in_process import check_in_process
-from fedray.runs.reader import Run
-from fedray.runs.writer import RunWriter
-from fedray.studies import plan
-from fedray.studies.executor import Executor, Options
-from fedray.studies.search.stored import Search
-from fedray.studies.study import Study
-from fedray.studies.sweep import run_study
+from fedray.studies.grid import caption, expand, in_cell
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedray.policies.defenses.standalone import Defended
+    from fedray.runs.reader import Run
+    from fedray.studies.executor import Options
+    from fedray.studies.search.stored import Search
+    from fedray.studies.study import Study
 
 Folder = str | os.PathLike[str]
+LOOPBACK = "127.0.0.1"
 
 
 def run(
@@ -49,14 +51,20 @@ def run(
     Ray and the actors stay up for the next call, and end with the process.
     With `in_process` it uses no Ray and gives the same bits, so debuggers and profilers work.
     """
+    document, label = _read(scenario, changes)
+    from fedray import launch
+    from fedray.runs.reader import Run
+    from fedray.runs.writer import RunWriter
+    from fedray.studies.executor import Executor
+
     _connect(address, in_process)
-    setup = launch.set_up_source(scenario, changes)
+    setup = launch.set_up(document, label)
     with (
-        serving(metrics_port, metrics_host) as exporter,
+        _options(metrics_port, metrics_host, progress, in_process) as options,
         _new_output_folder(out, setup.scenario.name) as folder,
     ):
         RunWriter(folder, setup).create()
-        Executor(folder, Options(exporter, progress, in_process)).run_alone(setup)
+        Executor(folder, options).run_alone(setup)
     return Run(folder)
 
 
@@ -76,13 +84,20 @@ def sweep(
 
     With `share`, rounds that several cells have in common are computed once.
     """
+    document, label = _read(study, changes)
+    from fedray.studies import plan
+    from fedray.studies.study import Study
+    from fedray.studies.sweep import run_study
+
     _connect(address, in_process)
-    document, label = read_document(study, changes)
     cells = plan.plan_study(document, label, changes)
     name = str(document.get("name", "study"))
-    with serving(metrics_port, metrics_host) as exporter, _new_output_folder(out, name) as folder:
+    with (
+        _options(metrics_port, metrics_host, progress, in_process) as options,
+        _new_output_folder(out, name) as folder,
+    ):
         plan.store(folder, name, cells, share)
-        run_study(folder, cells, share, Options(exporter, progress, in_process))
+        run_study(folder, cells, share, options)
     return Study(folder)
 
 
@@ -98,21 +113,51 @@ def search(
     progress: bool = False,
 ) -> Search:
     """Run the scenario's `search`, and evaluate the winner on test rows with fresh seeds."""
+    document, label = _read(study, changes)
     from fedray.studies.search import runner
+    from fedray.studies.search.stored import Search
 
     _connect(address, in_process)
-    document, label = read_document(study, changes)
     problems, name = (
         runner.plan_search(document, label, changes),
         str(document.get("name", "search")),
     )
-    with serving(metrics_port, metrics_host) as exporter, _new_output_folder(out, name) as folder:
+    with (
+        _options(metrics_port, metrics_host, progress, in_process) as options,
+        _new_output_folder(out, name) as folder,
+    ):
         runner.store(folder, name, document, problems)
-        runner.SearchRunner(folder, Options(exporter, progress, in_process)).run(name, problems)
+        runner.SearchRunner(folder, options).run(name, problems)
     return Search(folder)
 
 
+def _read(source: Source, changes: Sequence[str]) -> tuple[Block, str]:
+    document, label = read_document(source, changes)
+    if "torch" in sys.modules:
+        # Validation is then as quick, and knows the kinds that this process has defined.
+        return document, label
+    if document.get("sweep") is None:
+        check_keys(document, label)
+    else:
+        for labels, cell in expand(document, label, changes, each_once=True):
+            with in_cell(labels):
+                check_keys(cell, label)
+    return document, label
+
+
+@contextmanager
+def _options(port: int | None, host: str, progress: bool, in_process: bool) -> Iterator[Options]:
+    from fedray.monitor.exporter import serving
+    from fedray.studies.executor import Options
+
+    with serving(port, host) as exporter:
+        yield Options(exporter, progress, in_process)
+
+
 def _connect(address: str | None, in_process: bool) -> None:
+    from fedray.actors.cluster import connection
+    from fedray.runs.in_process import check_in_process
+
     if not in_process:
         connection.join(address)
     elif address is not None:
@@ -123,6 +168,9 @@ def _connect(address: str | None, in_process: bool) -> None:
 
 @contextmanager
 def _new_output_folder(out: Folder | None, name: str) -> Iterator[Path]:
+    from fedray import launch
+    from fedray.actors.cluster import connection
+
     folder = launch.new_folder(name) if out is None else Path(out).expanduser()
     if connection.in_ray_job() and "runtime_resources" in folder.absolute().parts:
         raise InputError("Ray deletes a job's working directory. Give --out an absolute path.")
@@ -153,12 +201,18 @@ def resume(
     progress: bool = False,
 ) -> Run | Study:
     """Continue a run, a study or a search from its checkpoints. Finished runs are kept."""
+    from fedray import launch
+    from fedray.runs.reader import Run
+    from fedray.studies import plan
+    from fedray.studies.executor import Executor
+    from fedray.studies.study import Study
+    from fedray.studies.sweep import run_study
+
     path = Path(folder).expanduser()
     if not _still_searching(path) and isinstance(stored := load(path), Run) and stored.complete:
         return stored
     _connect(address, in_process)
-    with serving(metrics_port, metrics_host) as exporter, _working_in(path):
-        options = Options(exporter, progress, in_process)
+    with _options(metrics_port, metrics_host, progress, in_process) as options, _working_in(path):
         if _still_searching(path):
             from fedray.studies.search import runner
 
@@ -181,6 +235,10 @@ def _still_searching(path: Path) -> bool:
 
 
 def load(folder: Folder) -> Run | Study:
+    from fedray.runs.reader import Run
+    from fedray.studies.search.stored import Search
+    from fedray.studies.study import Study
+
     path = Path(folder).expanduser()
     if (path / files.SEARCH).exists():
         return Search(path)
@@ -200,6 +258,7 @@ def report(folder: Folder) -> Path:
 def export(folder: Folder) -> Path:
     """Write a run's or a study's metrics as OpenMetrics, for Prometheus to backfill."""
     from fedray.monitor.backfill import open_metrics
+    from fedray.studies.study import Study
 
     stored = load(folder)
     runs = (
@@ -217,6 +276,8 @@ def export(folder: Folder) -> Path:
 
 def train_detector(shadows: Folder, out: Folder) -> str:
     """Fit k-FedShield's detector to the loss curves of a run or a study, and return a summary."""
+    from fedray.studies.study import Study
+
     # Imported by name, as no other package may depend on `papers`.
     shadow = import_module("fedray.papers.k_fedshield.shadow")
     stored = load(shadows)
@@ -230,8 +291,13 @@ def train_detector(shadows: Folder, out: Folder) -> str:
 
 def check(scenario: Source, *, changes: Sequence[str] = (), address: str | None = None) -> str:
     """Validate a scenario or a study against its data and the machines, and describe the plan."""
+    document, label = _read(scenario, changes)
+    from fedray import launch
+    from fedray.actors.cluster import connection
+    from fedray.monitor.plan import describe_plan
+    from fedray.studies import plan
+
     connection.join(address)
-    document, label = read_document(scenario, changes)
     if document.get("search") is not None:
         from fedray.studies.search import runner
 
@@ -240,7 +306,7 @@ def check(scenario: Source, *, changes: Sequence[str] = (), address: str | None 
     if document.get("sweep") is None:
         return describe_plan(launch.set_up(document, label))
     cells = plan.plan_study(document, label, changes)
-    last = f"Its last cell ({plan.caption(cells[-1].labels)}):\n{describe_plan(cells[-1].setup)}"
+    last = f"Its last cell ({caption(cells[-1].labels)}):\n{describe_plan(cells[-1].setup)}"
     return f"{plan.describe_study(cells)}\n\n{last}"
 
 
@@ -260,6 +326,10 @@ def defend(
     The same seed gives the same noise: in a loop of your own, pass the round's number, or None
     for fresh noise each time.
     """
+    import torch
+
+    from fedray.policies.defenses.standalone import Defense, defend_rows
+
     document = as_document({"defense": chain})
     with locating(document, ""):
         return defend_rows(

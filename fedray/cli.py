@@ -52,15 +52,6 @@ Host = Annotated[
 LOOPBACK = "127.0.0.1"
 
 
-def _import_quickly() -> None:
-    """Import torch with the garbage collector off, which saves half a second."""
-    gc.disable()
-    from fedray import api  # noqa: F401
-
-    gc.freeze()
-    gc.enable()
-
-
 def _run_options(
     address: str | None, in_process: bool, port: int | None, host: str
 ) -> dict[str, Any]:
@@ -79,7 +70,6 @@ def run(
     metrics_host: Host = LOOPBACK,
 ) -> None:
     """Run a scenario."""
-    _import_quickly()
     options = _run_options(address, in_process, metrics_port, metrics_host)
     _print_outcome(fedray.run(scenario, out, changes=changes or [], **options))
 
@@ -168,7 +158,6 @@ def detector(
 @app.command()
 def check(scenario: ScenarioName, changes: Changes = None, address: Address = None) -> None:
     """Validate a scenario and print its plan, without starting Ray."""
-    _import_quickly()
     print(fedray.check(scenario, changes=changes or [], address=address))
 
 
@@ -212,6 +201,7 @@ def schema(plugins: Plugins = None) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Collecting all the time makes importing torch half as slow again.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="fedray")

@@ -10,7 +10,7 @@ from pathlib import Path
 from fedray.actors.cluster import capacity
 from fedray.actors.cluster.limits import total_memory
 from fedray.actors.cluster.resources import GpuMemory, fit
-from fedray.config.defaults import Loader
+from fedray.config.defaults import Loader, with_precisions
 from fedray.config.document import Block, locating
 from fedray.config.reading import Source, read_document
 from fedray.config.scenario import Resources
@@ -35,6 +35,7 @@ def set_up(document: Block, label: str, load: Loader | None = None, side_by_side
         load = load or TaskCache()
         load = encoding_like(init_run, load) if init_run else load
         device, fitted = _device(scenario.resources), partial(_fitted, side_by_side=side_by_side)
+        scenario = with_precisions(scenario, partial(capacity.has_bfloat16, device))
         setup = prepare(scenario, load, device, fitted, initial, plugins)
         if init_run:
             with under("init"):

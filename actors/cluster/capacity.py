@@ -1,6 +1,7 @@
 """What the machines offer: this one, or the nodes of the Ray that is running."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from fedray.actors.cluster import connection
 from fedray.actors.cluster.resources import Capacity, Machine
+from fedray.core.arithmetic import computes_bfloat16
 
 USUAL_GPU_BYTES = 16 * 2**30
 NOTICE_SECONDS = 30
@@ -66,7 +68,17 @@ def gpu_memory() -> int:
         for name, node in live_nodes().items()
         if node["Resources"].get("GPU")
     }
-    return min(filter(None, map(_memory_on, by_model.values())), default=USUAL_GPU_BYTES)
+    found = (_ask(node, _memory_here) for node in by_model.values())
+    return int(min(filter(None, found), default=USUAL_GPU_BYTES))
+
+
+def has_bfloat16(device: str) -> bool:
+    """Whether every node that may train has instructions for it. Nodes yet to come may not."""
+    if not connection.running():
+        return computes_bfloat16(device)
+    resource = "GPU" if device == "cuda" else "CPU"
+    nodes = [name for name, node in live_nodes().items() if node["Resources"].get(resource)]
+    return not available().grows and all(_ask(node, computes_bfloat16, device) for node in nodes)
 
 
 def _memory_here() -> int:
@@ -74,11 +86,11 @@ def _memory_here() -> int:
 
 
 @cache
-def _memory_on(node: str) -> int:
+def _ask(node: str, function: Callable[..., Any], *arguments: str) -> Any:
     ray = sys.modules["ray"]
     if node == ray.get_runtime_context().get_node_id():
-        return _memory_here()
+        return function(*arguments)
     task = ray.remote(num_cpus=0, label_selector={"ray.io/node-id": node}, max_calls=1)
     # Ray hides the cards from a task that reserves none, unless it is told not to.
     keep_visible = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
-    return int(ray.get(task(_memory_here).options(runtime_env=keep_visible).remote()))
+    return ray.get(task(function).options(runtime_env=keep_visible).remote(*arguments))

@@ -12,6 +12,7 @@ import tempfile
 import threading
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from fedray.actors.cluster.limits import free_memory
 from fedray.actors.cluster.resources import Machine
@@ -129,20 +130,25 @@ def ensure_running(machine: Machine | None = None) -> None:
     if running():
         return
     keep_private()
+    from ray._private.node import Node
+
+    # It never grows and forwards no logs, so these two processes would only slow its start.
+    unused = dict.fromkeys(("start_monitor", "start_log_monitor"), lambda _: None)
     parent = tempfile.gettempdir()
     scratch = tempfile.mkdtemp(
         prefix="fr", dir=parent if len(parent) <= LONGEST_TEMP_DIR else "/tmp"
     )
     machine = machine or Machine.here()
     try:
-        _init(
-            address="local",
-            include_dashboard=False,
-            num_cpus=machine.cores,
-            num_gpus=machine.gpus,
-            object_store_memory=_store_bytes(),
-            _temp_dir=scratch,
-        )
+        with patch.multiple(Node, **unused):  # type: ignore[call-overload]
+            _init(
+                address="local",
+                include_dashboard=False,
+                num_cpus=machine.cores,
+                num_gpus=machine.gpus,
+                object_store_memory=_store_bytes(),
+                _temp_dir=scratch,
+            )
     except Exception as error:
         raise RunError(f"Ray did not start: {error}") from error
     finally:

@@ -47,6 +47,17 @@ def with_defaults(scenario: Scenario, load: Loader, device: str) -> tuple[Scenar
     return updated(scenario, clients=clients, protocol=protocol, resources=resources), task
 
 
+def with_precisions(scenario: Scenario, has_bfloat16: Callable[[], bool]) -> Scenario:
+    def picked(block: Any) -> Any:
+        if block is None or block.model is None:
+            return block
+        return updated(block, model=block.model.with_precision(has_bfloat16))
+
+    clients = updated(scenario.clients, groups=list(map(picked, scenario.clients.groups)))
+    scenario = picked(scenario)
+    return updated(scenario, clients=clients, surrogate=picked(scenario.surrogate))
+
+
 def _from_other_blocks(scenario: Scenario) -> Scenario:
     data, clients, exchange = scenario.data, scenario.clients, scenario.exchange
     if "public_fraction" not in data.model_fields_set:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from fedray.config.document import Block
+from fedray.config.keys import STUDY_KEYS
 from fedray.config.scenario import Scenario
 from fedray.core.errors import InputError, under
 from fedray.core.paths import resolve_path
 from fedray.core.plugins import Plugin, activate
-
-STUDY_KEYS = ("search", "sweep")
 
 
 def use_plugins(paths: Sequence[object]) -> tuple[Plugin, ...]:

@@ -62,3 +62,14 @@ def device_name(device: str) -> str:
         return f"cpu ({torch.backends.cpu.get_cpu_capability()})"
     is_gpu = device == "cuda" and torch.cuda.is_available()
     return torch.cuda.get_device_name() if is_gpu else device
+
+
+def computes_bfloat16(device: str) -> bool:
+    """Whether this machine's device has instructions for it, and torch uses them."""
+    if device != "cpu":
+        is_gpu = device == "cuda" and torch.cuda.is_available()
+        return is_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+    found: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    has_instructions = any(found.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    uses_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return bool(has_instructions and uses_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -48,3 +48,11 @@ def suggest(word: object, choices: Iterable[str]) -> str:
         return f"Did you mean {folded[near[0]]!r}?"
     shown = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
     return f"Choose from: {shown}." if names else "There is nothing to choose from."
+
+
+def unknown_key(key: str, known: Iterable[str]) -> InputError:
+    return InputError(f"unknown key. {suggest(key, known)}", (key,))
+
+
+def unknown_kind(noun: str, name: object, known: Iterable[str]) -> InputError:
+    return InputError(f"unknown {noun} {name!r}. {suggest(name, sorted(known))}", ("kind",))

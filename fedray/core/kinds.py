@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
-from fedray.core.errors import InputError, suggest
+from fedray.core.errors import InputError, suggest, unknown_kind
 from fedray.core.settings import Settings
 
 FAMILIES: dict[str, "Family"] = {}
@@ -49,8 +49,7 @@ class Family:
         if name is None:
             raise InputError(f"needs a `kind`. {suggest('', sorted(self.kinds))}")
         if not isinstance(name, str) or name not in self.kinds:
-            hint = suggest(name, sorted(self.kinds))
-            raise InputError(f"unknown {self.noun} {name!r}. {hint}", ("kind",))
+            raise unknown_kind(self.noun, name, self.kinds)
         return self.kinds[name].model_validate({**block, "kind": name})
 
     def __get_pydantic_core_schema__(self, _: Any, handler: GetCoreSchemaHandler) -> CoreSchema:

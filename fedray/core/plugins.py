@@ -59,7 +59,8 @@ class Plugin:
 
 def activate(plugins: Sequence[Plugin]) -> None:
     """Register these files' kinds, and remove those of any other plugin file."""
-    register_built_in()
+    if plugins:
+        register_built_in()  # So that a plugin which takes a built-in name is the one to blame.
     _load_installed()
     for family in FAMILIES.values():
         kinds = family.kinds.items()
@@ -74,6 +75,7 @@ def activate(plugins: Sequence[Plugin]) -> None:
 @cache
 def _load_installed() -> None:
     for entry in entry_points(group=ENTRY_POINTS):
+        register_built_in()
         try:
             entry.load()
         except Exception as error:

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+REJECTED_ALL = "rejected every update"
+"""How the reason for a skipped round ends, after a filter's name."""
+
 
 class UpdateRecord(NamedTuple):
     round: int

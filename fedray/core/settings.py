@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from fedray.core.errors import InputError, suggest
+from fedray.core.errors import InputError, unknown_key
 from fedray.core.paths import FilePath as FilePath
 
 
@@ -26,7 +26,7 @@ class Settings(BaseModel):
         for key, value in block.items():
             field = cls.model_fields.get(key)
             if field is None:
-                raise InputError(f"unknown key. {suggest(key, cls.model_fields)}", (key,))
+                raise unknown_key(key, cls.model_fields)
             # Pydantic would read `true` as the number 1.
             if isinstance(value, bool) and bool not in (
                 field.annotation,

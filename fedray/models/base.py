@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -22,6 +22,10 @@ class Model(Kind):
     family: ClassVar[Family] = MODELS
     libraries: ClassVar[tuple[str, ...]] = ()
     """Optional libraries whose versions can change its results."""
+
+    def with_precision(self, has_bfloat16: Callable[[], bool]) -> Self:
+        """With any choice made that depends on what the device computes fast."""
+        return self
 
     def adapt(self, task: Task) -> Task:
         """The task in the form that this model reads."""

@@ -1,7 +1,8 @@
 """Pretrained language models, to classify sentences or to predict the next token."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from fedray.core.errors import InputError, under
 from fedray.core.layout import trainable
 from fedray.core.paths import FolderOrName
-from fedray.core.settings import Count, Whole
+from fedray.core.settings import Count, Whole, updated
 from fedray.core.streams import torch_seeded
 from fedray.models.base import Model
 from fedray.models.decoder import Decoder, Subwords
@@ -41,8 +42,10 @@ class Hf(Model):
     """Freeze the embeddings and all but this many blocks at the end."""
     max_length: Annotated[int, Field(ge=4, le=32_768)] = 128
     """The length in tokens at which sentences to classify are truncated."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """The precision of matrix products. Weights and uploads stay in float32."""
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
+    """The precision of matrix products. Weights and uploads stay in float32. `auto` is bfloat16
+    where the device has instructions for it; elsewhere that is many times slower than float32. The
+    run's scenario.yaml holds what was picked."""
     special_tokens: dict[SpecialToken, str] = {}
     """The special tokens of a model whose files don't name them."""
     extra_tokens: Whole = 0
@@ -51,6 +54,11 @@ class Hf(Model):
     """Run Python code that comes with the model."""
     allow_pickle: bool = False
     """Read pickled weights if there are no others."""
+
+    def with_precision(self, has_bfloat16: Callable[[], bool]) -> Self:
+        if self.precision != "auto":
+            return self
+        return updated(self, precision="bfloat16" if has_bfloat16() else "float32")
 
     def adapt(self, task: Task) -> Task:
         if not isinstance(task, TextTask | Untokenised):

@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedray.core.errors import InputError
+from fedray.core.kinds import register_built_in
 from fedray.models.base import Model
 from fedray.models.convolutional import Width
 from fedray.tasks.segmentation.task import SegmentationTask
@@ -56,6 +57,8 @@ class Unet(Model):
     def build(self, task: Task) -> nn.Module:
         check_levels(task, len(self.channels))
         colours, classes = task.input_shape[0], len(task.classes)
+        if self.norm not in NORMS:
+            register_built_in()
         layer, wrap = NORMS[self.norm]
         network = UNetwork([colours], self.channels, classes, layer)
         return wrap(network) if wrap else network

@@ -17,6 +17,7 @@ from fedray.runs.replay import replay
 from fedray.runs.writer import RunWriter
 
 LOOPBACK = "127.0.0.1"
+
 MAX_SCRAPE_WAIT = 30.0
 KEEP_ENDED_SECONDS = 300
 

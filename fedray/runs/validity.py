@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fedray.core.records import RoundRecord
+from fedray.core.records import REJECTED_ALL, RoundRecord
 from fedray.core.windows import parse_window
-from fedray.policies.defenses.chain import REJECTED_ALL
 
 NOT_ATTACKED = "no update attacked"
 

@@ -1,9 +1,10 @@
 """Expanding a document with `sweep:` into one document per cell."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from itertools import product
+from itertools import cycle, islice, product
 from math import prod
 from typing import Any
 
@@ -32,16 +33,20 @@ class Option:
 
 
 def expand(
-    document: Block, source: str, changed: Sequence[str] = ()
+    document: Block, source: str, changed: Sequence[str] = (), each_once: bool = False
 ) -> list[tuple[dict[str, Label], Block]]:
-    """Each cell's labels by axis, and its document. `changed` holds the `--set` arguments."""
+    """Each cell's labels by axis, and its document. `changed` holds the `--set` arguments.
+
+    With `each_once`, only so many cells that every value of every axis occurs.
+    """
     with locating(document, source), under("sweep"):
         axes = _axes(document.get("sweep"))
         _check_not_overruled(axes, changed)
     base = deepcopy(document)
     del base["sweep"]
-    cells = []
-    for options in product(*axes.values()):
+    cells, longest = [], max(map(len, axes.values()))
+    diagonal = islice(zip(*map(cycle, axes.values()), strict=False), longest)
+    for options in diagonal if each_once else product(*axes.values()):
         cell = deepcopy(base)
         changes = [change for option in options for change in option.changes]
         # Whole blocks first, so that keys inside them apply whatever the order of the axes.
@@ -49,6 +54,20 @@ def expand(
             set_key(cell, change.key, change.value, change.origin)
         cells.append((dict(zip(axes, (option.label for option in options), strict=True)), cell))
     return cells
+
+
+@contextmanager
+def in_cell(labels: dict[str, Label]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if not labels:
+            raise
+        raise InputError(f"{error}\n(in the cell {caption(labels)})") from None
+
+
+def caption(labels: dict[str, Label]) -> str:
+    return ", ".join(f"{axis}={label}" for axis, label in labels.items())
 
 
 def _axes(sweep: Any) -> dict[str, list[Option]]:

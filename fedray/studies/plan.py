@@ -1,7 +1,6 @@
 """A study with every cell validated, and its stored form."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from fedray.engine.prepare import TaskCache
 from fedray.monitor.summary import aligned
 from fedray.runs import files
 from fedray.runs.key import has_data, run_key
-from fedray.studies.grid import Label, expand
+from fedray.studies.grid import Label, expand, in_cell
 from fedray.studies.prefixes import is_clean, plan_prefixes, twin_key
 
 
@@ -40,20 +39,6 @@ def plan_study(document: Block, source: str, changes: Sequence[str]) -> list[Cel
         asked = (cell.get("resources") or {}).get("actors")
         cells.append(Cell(f"runs/{folder}", labels, setup, asked and int(asked)))
     return cells
-
-
-@contextmanager
-def in_cell(labels: dict[str, Label]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if not labels:
-            raise
-        raise InputError(f"{error}\n(in the cell {caption(labels)})") from None
-
-
-def caption(labels: dict[str, Label]) -> str:
-    return ", ".join(f"{axis}={label}" for axis, label in labels.items())
 
 
 def store(folder: Path, name: str, cells: list[Cell], share: bool) -> None:

@@ -9,7 +9,8 @@ from fedray.monitor.summary import outcome
 from fedray.runs import files
 from fedray.runs.reader import Run, has_ended
 from fedray.studies.executor import Executor, Options, Segment
-from fedray.studies.plan import Cell, caption
+from fedray.studies.grid import caption
+from fedray.studies.plan import Cell
 from fedray.studies.study import Study
 
 TABLE_SECONDS = 30

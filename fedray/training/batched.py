@@ -74,7 +74,7 @@ class BatchedTrainer:
         active, settings = len(jobs), context.settings
         narrowest = NARROWEST if self.elastic else self.width
         dummies = [replace(jobs[0], optimizer=None)] * (narrowest - active)
-        weights, width = self._stack(jobs + dummies), active + len(dummies)
+        weights, width = self._stack(jobs + dummies, settings.plain_sgd), active + len(dummies)
         batches = StackedBatches(self.task, context, jobs, steps, width, self.model.dropouts)
         states = [job.optimizer for job in jobs + dummies]
         optimizer = StackedOptimizer(settings, self.layout, weights, states, steps[0])
@@ -112,14 +112,17 @@ class BatchedTrainer:
             for low, high in pairwise([*cuts, len(jobs)])
         ]
 
-    def _stack(self, jobs: list[TrainingJob]) -> list[Tensor]:
+    def _stack(self, jobs: list[TrainingJob], may_transpose: bool) -> list[Tensor]:
+        """An optimizer's moments are never transposed, so weights that have some aren't either."""
         runs = [
             self.layout.split(start.expand(slots.stop - slots.start, -1))
             for start, slots in self._starts(jobs)
         ]
         stacks = zip(zip(*runs, strict=True), self.model.transposed, strict=True)
         return [
-            torch.cat([part.mT for part in parts]).mT if transposed else torch.cat(parts)
+            torch.cat([part.mT for part in parts]).mT
+            if transposed and may_transpose
+            else torch.cat(parts)
             for parts, transposed in stacks
         ]
 

@@ -30,8 +30,9 @@ class Objective:
         # A softmax over few classes is vectorised only if the rows lie side by side in memory.
         logits, shares = outputs.detach().mT.contiguous(), self.shares[:, None]
         places = self.labels.view_as(shares)
-        losses = logits.log_softmax(1).gather(1, places) * -shares
-        gradient = logits.softmax(1).mul_(shares).scatter_add_(1, places, -shares)
+        logs = logits.log_softmax(1)
+        losses = logs.gather(1, places) * -shares
+        gradient = logs.exp_().mul_(shares).scatter_add_(1, places, -shares)
         return losses[:, 0], gradient.mT
 
 

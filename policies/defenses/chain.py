@@ -9,13 +9,13 @@ from torch import Tensor
 
 from fedray.core import geometry
 from fedray.core.arrays import State
+from fedray.core.records import REJECTED_ALL
 from fedray.core.shapes import checked_like
 from fedray.core.state import copy_state, shares_memory
 from fedray.core.updates import Updates
 from fedray.policies.defenses.base import Context, ServerView, Stage
 
 NON_FINITE = "non_finite"
-REJECTED_ALL = "rejected every update"
 LARGE_BYTES = 2**26
 
 

@@ -9,7 +9,7 @@ data:
   validation_fraction: 0.04
   max_train_rows: 1280
   max_test_rows: 600
-model: {kind: hf, name: sentence-transformers/all-MiniLM-L6-v2, max_length: 24, precision: bfloat16}
+model: {kind: hf, name: sentence-transformers/all-MiniLM-L6-v2, max_length: 24, precision: auto}
 clients: {count: 20, latency: {kind: lognormal, sigma: 0.5}}
 train: {lr: 0.03, batch_size: 16}
 exchange: {kind: lora, rank: 4, alpha: 4}

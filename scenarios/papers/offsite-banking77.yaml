@@ -9,7 +9,7 @@ data:
   validation_fraction: 0.04
   max_train_rows: 3080
   max_test_rows: 1000
-model: {kind: hf, name: openai-community/gpt2, max_length: 24, precision: bfloat16}
+model: {kind: hf, name: openai-community/gpt2, max_length: 24, precision: auto}
 clients: {count: 1}
 train: {optimizer: adamw, decay: linear, batch_size: 32, keep_optimizer: true}
 evaluate: {every: 3}

@@ -3,7 +3,7 @@
 extends: papers/weak-dp-gpt2
 rounds: 12
 data: {kind: authored_text, window: 32, max_test_rows: 64, max_validation_rows: 64}
-model: {kind: hf, name: distilbert/distilgpt2, last_blocks: 1, precision: bfloat16}
+model: {kind: hf, name: distilbert/distilgpt2, last_blocks: 1, precision: auto}
 train: {lr: 1e-4, epochs: 1, batch_size: 4, max_steps: 1}
 protocol: {kind: sync, per_round: 5}
 attackers:

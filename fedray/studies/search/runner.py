@@ -18,7 +18,7 @@ from fedray.runs import files
 from fedray.runs.key import has_data, run_key
 from fedray.studies import plan
 from fedray.studies.executor import Options
-from fedray.studies.grid import Label, expand, label_of
+from fedray.studies.grid import Label, caption, expand, in_cell, label_of
 from fedray.studies.search.candidates import Candidate, best
 from fedray.studies.search.problem import Problem
 from fedray.studies.search.spaces import Changes
@@ -34,7 +34,7 @@ def plan_search(document: Block, source: str, changes: Sequence[str] = ()) -> li
     grid = expand(document, source, changes) if swept else [({}, document)]
     load, problems = TaskCache(), []
     for labels, cell in grid:
-        with plan.in_cell(labels):
+        with in_cell(labels):
             problems.append(problem := Problem(cell, source, labels, load))
         taken = {"seed", "attack", *(() if problem.attacking else ("defense",))}
         for axis in sorted(taken & labels.keys()):
@@ -137,9 +137,7 @@ class SearchRunner:
         if self.options.progress:
             figure = format_metric(problem.metric, leader.value if leader else None)
             progress = f"{stage}, best {problem.metric} {figure} on validation rows"
-            print(
-                ": ".join(filter(None, [plan.caption(problem.labels), progress])), file=sys.stderr
-            )
+            print(": ".join(filter(None, [caption(problem.labels), progress])), file=sys.stderr)
 
     def _runs(self, one: Candidate) -> str:
         runs = (self.trials.folder(setup) for setup in one.setups)

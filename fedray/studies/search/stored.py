@@ -8,8 +8,8 @@ import pandas as pd
 
 from fedray.core.errors import InputError
 from fedray.runs import files
+from fedray.studies.grid import caption
 from fedray.studies.overview import summarise_study
-from fedray.studies.plan import caption
 from fedray.studies.study import Study
 
 
