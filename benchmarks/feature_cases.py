@@ -26,8 +26,8 @@ def models(scale):
     paper |= {"train": {"lr": 2, "epochs": 2, "batch_size": 20}}
     return {
         "mlp": mnist | {"model": "mlp", "rounds": 200 // scale},
-        "cnn": mnist | {"model": "cnn", "rounds": 30 if scale == 1 else 5},
-        "lenet": mnist | {"plugins": [LENET], "model": "lenet", "rounds": 30 if scale == 1 else 5},
+        "cnn": mnist | {"model": "cnn", "rounds": 60 if scale == 1 else 8},
+        "lenet": mnist | {"plugins": [LENET], "model": "lenet", "rounds": 60 if scale == 1 else 8},
         "resnet18": {
             "data": {"kind": "cifar10"} | limits(32, 10, scale),
             "model": "resnet18",
@@ -37,6 +37,7 @@ def models(scale):
         "dps": scans | {"model": "dps"},
         "lstm": paper
         | {"data": chat | {"max_test_rows": 200 * scale}, "model": "lstm"}
+        | {"rounds": 5, "evaluate": {"every": 5}}
         | {"defense": ["multi_krum", "clip", {"kind": "noise", "sigma": 0.01}]},
         "char_lstm": {"data": sentences(64, 32, scale), "model": "char_lstm"}
         | {"clients": {"count": 2}},

@@ -6,13 +6,18 @@ than any loop that did. Calls from Python find Ray running, as all but the first
 """
 
 import argparse
+import atexit
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
 import feature_cases
 import plain_loop
@@ -35,7 +40,21 @@ def from_python(scenario, cohorts):
     return figures
 
 
+@cache
+def loop_process():
+    """It has none of the settings that importing fedray makes."""
+    with patch.dict(os.environ, MKL_CBWR="", THP_MEM_ALLOC_ENABLE="0"):
+        process = ProcessPoolExecutor(1, get_context("spawn"))
+        process.submit(int).result()
+    atexit.register(process.shutdown)
+    return process
+
+
 def in_plain_loop(scenario, cohorts):
+    return loop_process().submit(_time_plain_loop, scenario, cohorts).result()
+
+
+def _time_plain_loop(scenario, cohorts):
     torch.set_num_threads(CORES)
     began, setup = time.time(), launch.set_up_source(scenario)
     loop = plain_loop.fedmd if setup.scenario.exchange.kind == "logits" else plain_loop.fedavg

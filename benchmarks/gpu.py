@@ -11,6 +11,7 @@ from math import ceil
 from pathlib import Path
 
 import numpy as np
+import plain_loop
 import torch
 from sides import CORES, print_table
 from workloads import DIRICHLET, teacher_table
@@ -60,33 +61,16 @@ def workloads(folder, full):
     }
 
 
-def plain_loop(setup, device, seconds):
-    """FedAvg as one would write it, with each client's batches already on the card."""
-    scenario, task, population = setup.scenario, setup.task.on(device), setup.population
-    model, size = scenario.exchange.initial_model(setup).to(device), scenario.train.batch_size
-    parameters, rng = list(model.parameters()), np.random.default_rng(0)
-    optimizer = torch.optim.SGD(parameters, lr=scenario.train.rate)
-    clients = [
-        list(task.batches(task.splits["train"], np.split(rows, range(size, len(rows), size))))
-        for rows in map(population.rows_of, range(len(population)))
-    ]
-    weights, began, updates = [one.detach().clone() for one in parameters], None, 0
-    while began is None or time.perf_counter() - began < seconds:
-        chosen = rng.choice(len(clients), scenario.protocol.per_round, replace=False)
-        mean = [torch.zeros_like(one) for one in weights]
-        for client in chosen:
-            torch._foreach_copy_([one.data for one in parameters], weights)
-            for inputs, labels in clients[client] * scenario.train.epochs:
-                optimizer.zero_grad()
-                task.loss(model(inputs), labels).mean().backward()
-                optimizer.step()
-            torch._foreach_add_(mean, [one.data for one in parameters], alpha=1 / len(chosen))
-        weights = mean
-        weights[0].sum().item()  # Waits for the card.
-        updates, began = (
-            (0, time.perf_counter()) if began is None else (updates + len(chosen), began)
-        )
-    return updates / (time.perf_counter() - began)
+def loop_rate(setup, device, seconds):
+    """Updates a second of plain FedAvg after its first round, without evaluation."""
+    rng, per_round = np.random.default_rng(0), setup.scenario.protocol.per_round
+    cohorts = [rng.choice(len(setup.population), per_round, replace=False) for _ in range(10_000)]
+    ends = []
+    for _ in plain_loop.fedavg(setup, cohorts, device):
+        ends.append(time.perf_counter())
+        if ends[-1] - ends[0] > seconds:
+            break
+    return (len(ends) - 1) * per_round / (ends[-1] - ends[0])
 
 
 def rate_of(scenario, rounds, resources, in_process):
@@ -115,8 +99,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         works, loops, rounds, found = workloads(Path(folder), device == "cuda"), {}, {}, {}
         for name, scenario in works.items():
-            setup = launch.set_up_source(scenario, [f"resources.device={device}"])
-            loops[name] = plain_loop(setup, device, options.seconds)
+            setup = launch.set_up_source(
+                scenario, [f"resources.device={device}", "evaluate.every=1e6"]
+            )
+            loops[name] = loop_rate(setup, device, options.seconds)
             trial, _ = rate_of(scenario, 4, {"device": device}, in_process=True)
             rounds[name] = 1 + ceil(options.seconds * trial / setup.scenario.protocol.per_round)
             found[name] = [rate_of(scenario, rounds[name], {"device": device}, in_process=True)]

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from fedray.core.self_trained import SelfTrained
 from fedray.exchanges.logit_clients import client_model
+from fedray.models.transformer import Classifier
 from fedray.tasks.next_token.task import Positions
 
 
@@ -31,7 +32,9 @@ def held_out_batches(task, train):
 def loss_of(model, task, inputs, labels):
     if isinstance(model, SelfTrained) and model.training:
         return model.objective(inputs, labels, task.loss)[0]
-    outputs = model(inputs)
+    # A Classifier's own forward pass would sort the batch by length.
+    is_text = isinstance(model, Classifier)
+    outputs = model.network(**model.encode(inputs)).logits if is_text else model(inputs)
     if isinstance(outputs, Positions):
         labels = labels[:, : outputs.states.shape[1]]
         outputs, labels = outputs.head(outputs.states[labels >= 0]), labels[labels >= 0]

@@ -59,9 +59,10 @@ def run_fedray(scenario, *changes, memory=False, checkout=None):
 def figures_of(run, began):
     """The rate and its seconds are those after round 1."""
     whole, telemetry = time.time() - began, read_lines(run.path / TELEMETRY)
+    seconds = telemetry[-1]["time"] - telemetry[0]["time"]
     return {
-        "rate": run.summary["updates_per_second"],
-        "seconds": telemetry[-1]["time"] - telemetry[0]["time"],
+        "rate": float(run.rounds["updates"].iloc[1:].sum() / seconds) if seconds else None,
+        "seconds": seconds,
         "accuracy": run.rounds.get("accuracy", run.rounds["loss"]).dropna().iloc[0],
         "launch": telemetry[0]["time"] - began,
         "whole": whole,

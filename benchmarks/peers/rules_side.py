@@ -1,4 +1,4 @@
-"""The peers' robust rules on one thread: `python rules_side.py N D F`. Prints milliseconds."""
+"""The peers' robust rules: `python rules_side.py N D F`. Prints milliseconds."""
 
 import json
 import sys
@@ -22,7 +22,6 @@ def milliseconds(rule, *arguments):
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
     n, d, f = map(int, sys.argv[1:])
     rows = np.random.default_rng(0).standard_normal((n, d), dtype=np.float32)
     results = [([row], 1) for row in rows]

@@ -54,8 +54,8 @@ def with_precisions(scenario: Scenario, has_bfloat16: Callable[[], bool]) -> Sce
         return updated(block, model=block.model.with_precision(has_bfloat16))
 
     clients = updated(scenario.clients, groups=list(map(picked, scenario.clients.groups)))
-    scenario = picked(scenario)
-    return updated(scenario, clients=clients, surrogate=picked(scenario.surrogate))
+    with_model: Scenario = picked(scenario)
+    return updated(with_model, clients=clients, surrogate=picked(scenario.surrogate))
 
 
 def _from_other_blocks(scenario: Scenario) -> Scenario:

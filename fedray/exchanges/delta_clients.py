@@ -71,7 +71,7 @@ class DeltaClients:
                 if job is group[0] or reloads:
                     self.for_evaluation.load(weights, state.get("local"))
                 rng = stream(self.setup.scenario.seed, "evaluate", job.version, job.part)
-                with torch_seeded(rng, self.task.device), self.for_evaluation.kernels():
+                with torch_seeded(rng, self.task.device), self.for_evaluation.kernels.evaluation():
                     found.append(next(measuring))
             done += group
         return list(map(Measurement, done, to_host(found)))

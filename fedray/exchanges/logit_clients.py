@@ -60,7 +60,7 @@ class CachedTrainer:
     @contextmanager
     def loaded_with(self, learner: State) -> Iterator[nn.Module]:
         self.inference.load(learner["weights"], None)
-        with self.inference.kernels():
+        with self.inference.kernels.evaluation():
             yield self.inference.model
 
 

@@ -35,6 +35,7 @@ class Stepper:
             for ended in simulation.evaluator.finished(simulation.over or saves or first):
                 rounds.append(ended.record)
                 updates += ended.updates
+            now = time.time()
             if simulation.over:
                 tensors, exports = exchange.result(), exchange.exports()
                 ending = Ending(simulation.evaluator.metrics, tensors, exports, simulation.diverged)
@@ -43,15 +44,15 @@ class Stepper:
                     checkpoint, self.saved_at = pack(simulation.snapshot()), time.monotonic()
             elif rounds and (first or time.monotonic() > report_at):
                 break
-        return Progress(rounds, updates, self._telemetry(ended), checkpoint, ending)
+        return Progress(rounds, updates, self._telemetry(ended, now), checkpoint, ending)
 
-    def _telemetry(self, last: EndedRound) -> Telemetry:
+    def _telemetry(self, last: EndedRound, now: float) -> Telemetry:
         simulation, status = self.simulation, self.simulation.workers.status()
         passed, simulation.passed = simulation.passed, {}
         return Telemetry(
             round=last.record["round"],
             # If later rounds have ended since, their time must not count as this one's.
-            time=time.time() if last.record["round"] == simulation.round else last.time,
+            time=now if last.record["round"] == simulation.round else last.time,
             seconds=simulation.phases.restart(),
             passed=passed,
             detection=simulation.detection.rates(),

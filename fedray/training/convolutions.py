@@ -5,10 +5,10 @@ another way, with the same values up to rounding.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,11 +27,12 @@ Kernels = Callable[[], AbstractContextManager[Any]]
 
 
 class ChannelsLast(TorchFunctionMode):
-    """Keeps images with their channels last in memory, where pooling and norms are vectorised."""
+    """Keeps images with their channels last in memory, where pooling is vectorised."""
 
     def __init__(self) -> None:
         self.latest_relu: tuple[Tensor, Tensor, int] | None = None
-        """Its input, its output, and how often they had been changed in place."""
+        """Its input, its output, and how often the input had been changed in place."""
+        self.has_pooled = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -59,8 +60,9 @@ class ChannelsLast(TorchFunctionMode):
         return output
 
     def max_pool(self, func: Any, images: Tensor, kernel_size: Any, **options: Any) -> Any:
-        if not images.requires_grad and _tiles(kernel_size, **options):
-            return _largest_of_tiles(images, kernel_size)
+        self.has_pooled = True
+        if not images.requires_grad and (side := _tile_side(kernel_size, **options)):
+            return _largest_of_tiles(images, side)
         if self.latest_relu:
             before, after, version = self.latest_relu
             if after is images and (before._version, after._version) == (version, 0):
@@ -83,20 +85,22 @@ def _is_images(value: object) -> bool:
 
 
 def _view(func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The tensor itself goes back to the usual layout, so that the view shares its memory."""
-    if tensor._base is None:
-        tensor.data = tensor.data.contiguous()
+    with suppress(RuntimeError):
         return func(tensor, *args, **kwargs)
-    try:
-        return func(tensor, *args, **kwargs)
-    except RuntimeError:
+    if tensor._base is not None:
         return func(tensor.contiguous(), *args, **kwargs)
+    # The tensor itself goes back to the usual layout, so that the view shares its memory.
+    tensor.data = tensor.data.contiguous()
+    return func(tensor, *args, **kwargs)
 
 
-def _tiles(side: Any, stride: Any, padding: Any, dilation: Any, **flags: bool) -> bool:
-    """Whether a pooling's windows are small squares that lie side by side."""
-    plain = not padding and dilation == 1 and not any(flags.values())
-    return side in (2, 3) and stride in (None, side) and plain
+def _tile_side(kernel_size: Any, stride: Any, padding: Any, dilation: Any, **flags: bool) -> int:
+    """The side of a pooling's windows, if they are small squares side by side; else 0."""
+    if not padding and dilation == 1 and not any(flags.values()):
+        for side in (2, 3):
+            if kernel_size in (side, (side, side)) and stride in (None, side, (side, side)):
+                return side
+    return 0
 
 
 def _largest_of_tiles(images: Tensor, side: int) -> Tensor:
@@ -106,18 +110,29 @@ def _largest_of_tiles(images: Tensor, side: int) -> Tensor:
     return reduce(torch.maximum, (rows[..., i:width:side] for i in range(side)))
 
 
-def kernels_for(model: nn.Module, task: Task) -> Kernels:
-    """`ChannelsLast`, if a trial batch shows that the model gives the same with it."""
-    if task.device != "cpu" or not any(isinstance(one, nn.Conv2d) for one in model.modules()):
-        return nullcontext
+class ChosenKernels(NamedTuple):
+    training: Kernels = nullcontext
+    evaluation: Kernels = nullcontext
+
+
+def kernels_for(model: nn.Module, task: Task) -> ChosenKernels:
+    """`ChannelsLast` where it pays, if a trial batch shows that the model gives the same."""
+    layers = list(model.modules())
+    if task.device != "cpu" or not any(isinstance(layer, nn.Conv2d) for layer in layers):
+        return ChosenKernels()
+    mode = ChannelsLast()
     try:
         pairs = zip(
-            _trial(model, task, nullcontext), _trial(model, task, ChannelsLast), strict=True
+            _trial(model, task, nullcontext), _trial(model, task, lambda: mode), strict=True
         )
         same = all((plain - fast).norm() <= TOLERANCE * plain.norm() for plain, fast in pairs)
     except Exception:  # Its code may rely on the layout in any way.
         same = False
-    return ChannelsLast if same else nullcontext
+    if not same or not mode.has_pooled:
+        return ChosenKernels()
+    # The gain is in the pooling, and GroupNorm's slower backward pass would cancel it.
+    grouped = any(isinstance(layer, nn.GroupNorm) for layer in layers)
+    return ChosenKernels(nullcontext if grouped else ChannelsLast, ChannelsLast)
 
 
 def _trial(model: nn.Module, task: Task, kernels: Kernels) -> tuple[Tensor, Tensor]:

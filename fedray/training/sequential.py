@@ -143,7 +143,7 @@ class SequentialTrainer:
         optimizer: StackedOptimizer | SingleStep,
     ) -> None:
         loss = torch.zeros(())
-        with self.kernels():
+        with self.kernels.training():
             for hook in hooks:
                 loss = hook.loss(loss, inputs, labels)
         gradients = list(torch.autograd.grad(loss, self.parameters, materialize_grads=True))

@@ -43,10 +43,14 @@ def test_the_plugin_guide_runs_on_real_actors():
     assert "factor: 3.0  How many times" in listing
 
 
-def test_the_reference_is_current():
-    generate = [sys.executable, "-m", "fedray.config.reference"]
+@pytest.mark.parametrize(
+    ("module", "file"),
+    [("reference", "docs/reference.md"), ("key_outline", "fedray/config/keys.json")],
+)
+def test_what_is_generated_from_the_kinds_is_current(module, file):
+    generate = [sys.executable, "-m", f"fedray.config.{module}"]
     printed = subprocess.run(generate, capture_output=True, text=True, check=True).stdout
-    assert printed == (ROOT / "docs/reference.md").read_text(), "run `make reference`"
+    assert printed == (ROOT / file).read_text(), "run `make reference`"
 
 
 @pytest.mark.parametrize("name", [name for name in bundled() if name != "papers/offsite-kogpt2"])

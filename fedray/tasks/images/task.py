@@ -21,7 +21,7 @@ class ImageTask(Task):
     evaluation_batch: ClassVar[int] = 256
 
     def decode(self, stored: Tensor) -> Tensor:
-        return stored if stored.is_floating_point() else stored / 255
+        return stored if stored.is_floating_point() else stored.float().div_(255)
 
     def prepare_model(self, model: nn.Module) -> nn.Module:
         return self.normalization.attach(model) if self.normalization else model

@@ -1,6 +1,7 @@
 """The sequential and the batched trainer."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -162,3 +163,29 @@ def test_check_names_the_path(model, says):
 def test_forcing_a_stack_that_cannot_work_is_refused():
     with pytest.raises(fedray.InputError, match="can't be stacked"):
         set_up(tiny(model={"norm": "batch"}, train={"path": "stacked"}))
+
+
+@pytest.mark.parametrize("model", [{"hidden": [13, 9], "norm": "layer"}, "cnn"])
+def test_jobs_of_one_sgd_step_agree_with_torch_optim_among_longer_ones(model):
+    task, network, context = prepared(model, Train(lr=0.1, batch_size=16))
+    start = flatten(network)
+
+    def from_one_version():
+        return [replace(job, weights=start) for job in jobs(network)]
+
+    expected = [with_torch_optim(network, task, job, context) for job in from_one_version()]
+    trainer, found = SequentialTrainer(deepcopy(network), task), from_one_version()
+    assert {trainer._is_one_sgd_step(job, context) for job in found} == {True, False}
+    trainer.train(found, context, changes=True)
+    np.testing.assert_allclose([start + job.trained for job in found], expected, atol=1e-6)
+
+
+def test_a_model_that_changes_its_own_weights_uploads_that_change():
+    task, network, context = prepared({"hidden": []}, Train(lr=0, batch_size=16))
+
+    def shift(layer, _):
+        layer.bias.data += 1
+
+    network[0].register_forward_pre_hook(shift)
+    SequentialTrainer(network, task).train(found := jobs(network, [1]), context, changes=True)
+    torch.testing.assert_close(found[0].trained[-10:], torch.ones(10))

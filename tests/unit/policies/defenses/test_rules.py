@@ -104,3 +104,22 @@ def test_noise_has_the_stated_deviation(to, left):
     chain = [{"kind": "clip", "bound": 3}, {"kind": "noise", "sigma": 0.5, "to": to}]
     noise = fedray.defend(torch.zeros(16, 50_000), chain).aggregate
     assert noise.std().item() == pytest.approx(1.5 * left, rel=0.02)
+
+
+def picked_by_repeated_krum(rows, f):
+    """In whole numbers, so that ties are exact."""
+    rows, picked = rows.astype(np.int64).astype(object), []
+    distances, left = ((rows[:, None] - rows[None]) ** 2).sum(axis=2), list(range(len(rows)))
+    while len(left) > 2 * f:
+        neighbours = max(1, len(left) - f - 2)
+        scores = [sum(sorted(distances[row, left])[1 : neighbours + 1]) for row in left]
+        picked.append(left.pop(scores.index(min(scores))))
+    return sorted(picked)
+
+
+@given(st.integers(0, 6), st.integers(0, 20), st.integers(2, 50), st.integers(0, 99))
+def test_bulyan_picks_as_repeated_krum_does_among_ties_and_huge_updates(f, more, spread, seed):
+    rows = np.random.default_rng(seed).integers(spread, size=(4 * f + 3 + more, 3))
+    rows[1 : f + 1] = (rows[1 : f + 1] + 1) * 2**40 if seed % 2 else rows[0]
+    accepted = fedray.defend(torch.tensor(rows).double(), [{"kind": "bulyan", "f": f}]).accepted
+    assert accepted.nonzero().flatten().tolist() == picked_by_repeated_krum(rows, f)
