@@ -80,14 +80,12 @@ def for_methods(scale):
 def defenses(scale):
     base = for_methods(scale)
     logits = {"exchange": "logits", "data": base["data"] | {"public_fraction": 0.005}}
-    needs = {"cronus": logits, "softmax": logits}
-    needs["fedrbn"] = models(scale)["unet"] | {"model": {"kind": "unet", "norm": "dual"}}
-    needs["k_fedshield"] = models(scale)["dps"]
-    return {
-        kind: (needs[kind] if "clients" in needs.get(kind, ()) else base | needs.get(kind, {}))
-        | {"defense": [kind]}
-        for kind in (item.name for item in catalog.items("defenses"))
-    }
+    scenarios = {item.name: base for item in catalog.items("defenses")}
+    scenarios |= dict.fromkeys(("cronus", "softmax"), base | logits)
+    scans, narrow = models(scale)["unet"], {"channels": [8, 16]}
+    scenarios["fedrbn"] = scans | {"model": {"kind": "unet", "norm": "dual"} | narrow}
+    scenarios["k_fedshield"] = scans | {"model": {"kind": "dps"} | narrow}
+    return {kind: scenario | {"defense": [kind]} for kind, scenario in scenarios.items()}
 
 
 def attacks(scale):

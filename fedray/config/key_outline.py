@@ -4,7 +4,7 @@ import json
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from fedray.config.keys import source_digest
+from fedray.config.keys import LIST, source_digest
 from fedray.config.scenario import Scenario
 from fedray.core.kinds import FAMILIES, Family, register_built_in
 from fedray.core.settings import Settings
@@ -21,7 +21,7 @@ def _parts(annotation: Any) -> list[Any]:
 
 def outline() -> dict[str, Any]:
     register_built_in()
-    blocks: dict[str, dict[str, str | None]] = {}
+    blocks: dict[str, dict[str, str]] = {}
 
     def add(name: str, block: type[Settings]) -> str:
         block.model_rebuild()
@@ -29,9 +29,10 @@ def outline() -> dict[str, Any]:
         for key, field in block.model_fields.items():
             parts = [part for one in (field.annotation, *field.metadata) for part in _parts(one)]
             if families := [part.name for part in parts if isinstance(part, Family)]:
-                blocks[name][key] = families[0]
+                inner = families[0]
             else:
-                blocks[name][key] = add(parts[0].__name__, parts[0]) if len(parts) == 1 else None
+                inner = add(parts[0].__name__, parts[0]) if len(parts) == 1 else ""
+            blocks[name][key] = inner and inner + LIST * (get_origin(field.annotation) is list)
         return name
 
     add("Scenario", Scenario)

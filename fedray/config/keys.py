@@ -19,6 +19,7 @@ from fedray.core.errors import InputError, under, unknown_key, unknown_kind
 from fedray.core.plugins import ENTRY_POINTS
 
 OUTLINE = Path(__file__).with_name("keys.json")
+LIST = "[]"
 STUDY_KEYS = ("search", "sweep")
 DECLARATIONS = re.compile(rb"^(?:class |    \w+: ).*", re.MULTILINE)
 
@@ -52,10 +53,10 @@ def check_keys(document: Block, label: str) -> None:
 
 
 def _check(value: Any, name: str, has_plugins: bool) -> None:
-    if isinstance(value, list):
-        for index, item in enumerate(value):
+    if name.endswith(LIST):
+        for index, item in enumerate(value if isinstance(value, list) else [value]):
             with under(index):
-                _check(item, name, has_plugins)
+                _check(item, name.removesuffix(LIST), has_plugins)
         return
     if family := _outline()["families"].get(name):
         value = {"kind": value} if isinstance(value, str) else value

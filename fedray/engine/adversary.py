@@ -1,8 +1,9 @@
 """Attacks on uploads. Each sees only what its group's knowledge allows."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import compress
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from fedray.core.streams import stream
 from fedray.policies.attacks.base import InformedAttack, UploadView
 
 SHORTEST_MEMORY = 10
+STACKED = object()
 
 
 class UploadAttacks:
@@ -26,6 +28,8 @@ class UploadAttacks:
         self.memory = max(SHORTEST_MEMORY, self.protocol.updates_a_round)
         self.seen: dict[int, deque[Tensor]] = {}
         """By attacker group, the latest updates that it may work from."""
+        self.notes: defaultdict[int, dict[Any, Any]] = defaultdict(dict)
+        """By group, what has been computed from those updates since they last changed."""
         self.watch_from = {
             index: min(firsts)
             for index, group in enumerate(setup.scenario.attackers)
@@ -50,6 +54,7 @@ class UploadAttacks:
                 self._attack(upload, self._view(round_, upload.job, uploads))
 
     def close_round(self) -> None:
+        self.notes.clear()
         if self.protocol.synchronous:
             self.seen = {}
 
@@ -60,6 +65,7 @@ class UploadAttacks:
             visible = job.entry is None if omniscient else self._group_of(job) == group
             if visible:
                 self.seen.setdefault(group, deque(maxlen=self.memory)).append(update.clone())
+                self.notes.pop(group, None)
 
     def _attack(self, upload: Upload, view: UploadView) -> None:
         job, update = upload.job, upload.values[: self.size]
@@ -71,7 +77,9 @@ class UploadAttacks:
                 forged = attack.rewrite(update.clone(), view)
             else:
                 if len(seen) >= attack.fewest_seen:
-                    forged = attack.forge(torch.stack(list(seen)), view)
+                    if STACKED not in view.notes:
+                        view.notes[STACKED] = torch.stack(list(seen))
+                    forged = attack.forge(view.notes[STACKED], view)
                 if forged is None:
                     continue
             update[:] = checked_like(update, forged, f"the attack {attack.kind}")
@@ -95,7 +103,9 @@ class UploadAttacks:
         rate = scenario.server.lr if scenario.server.optimizer == "sgd" else 1.0
         leverage = share * (rate or 0) * self.protocol.damping(round_ - job.dispatched_round)
         rng = stream(scenario.seed, "rewrite", job.client, job.number)
-        return UploadView(rng, count, attackers, leverage, knowledge == "omniscient")
+        return UploadView(
+            rng, count, attackers, leverage, knowledge == "omniscient", self.notes[group]
+        )
 
     def _group_of(self, job: Job) -> int:
         return int(self.setup.population.attacker_group[job.client])

@@ -1,8 +1,9 @@
 """The interface of an attack. It knows only what its views hold."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import model_validator
@@ -21,6 +22,7 @@ HOOKS = ("craft", "poison", "steer", "rewrite", "report", "delay")
 Knowledge = Literal["own", "colluding", "omniscient"]
 KNOWLEDGE: tuple[Knowledge, ...] = ("own", "colluding", "omniscient")
 """Each includes the one before."""
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class UploadView:
     """The share of its upload that it expects a plain mean to add to the model."""
     omniscient: bool = False
     """Whether `forge` sees the honest clients' updates, and not those of its own group."""
+    notes: dict[Hashable, Any] = field(default_factory=dict)
+    """Shared by the group's attackers for as long as they see the same updates."""
 
 
 class Attack(Kind):
@@ -123,6 +127,20 @@ class InformedAttack(Attack):
     def forge(self, seen: Tensor, view: UploadView) -> Tensor | None:
         """From [m, d] honest updates, the vector to upload; None sends the honest one."""
         raise NotImplementedError
+
+
+def once_for_the_group(method: Method) -> Method:
+    """For a method of `(seen, view)` that gives all attackers the same, as long as `seen` stays."""
+
+    @wraps(method)
+    def cached(attack: Attack, seen: Tensor, view: UploadView) -> Any:
+        # The tensor is kept too, so that no other takes its id.
+        key = method, attack.model_dump_json(), id(seen), view.attackers
+        if key not in view.notes:
+            view.notes[key] = method(attack, seen, view), seen
+        return view.notes[key][0]
+
+    return cached  # type: ignore[return-value]
 
 
 AnyAttack = Annotated[Attack, ATTACKS]

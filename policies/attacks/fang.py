@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from fedray.core import geometry
-from fedray.policies.attacks.base import InformedAttack, UploadView
+from fedray.policies.attacks.base import InformedAttack, UploadView, once_for_the_group
 from fedray.policies.defenses.krum import krum_scores
 
 HALVINGS = 20
@@ -27,6 +27,13 @@ class Fang(InformedAttack):
     `partial` simulates it with as few as it can, or draws 3 to 4 deviations from the mean."""
 
     def forge(self, seen: Tensor, view: UploadView) -> Tensor:
+        near, far = self._bounds(seen, view)
+        if self.against == "krum":
+            return near
+        return torch.lerp(near, far, torch.from_numpy(view.rng.random(len(near))).to(near))
+
+    @once_for_the_group
+    def _bounds(self, seen: Tensor, view: UploadView) -> tuple[Tensor, Tensor]:
         full = view.omniscient if self.form is None else self.form == "full"
         mean = seen.mean(dim=0)
         signs = mean.sign()
@@ -34,8 +41,8 @@ class Fang(InformedAttack):
             neighbours = max(1, len(seen) - 2)
             # Among few updates, many copies would be each other's only neighbours at any lambda.
             copies = [view.attackers] if full else range(1, min(view.attackers, neighbours) + 1)
-            return -_largest_picked_step(seen, signs, copies, neighbours) * signs
-        if full:
+            near = far = -_largest_picked_step(seen, signs, copies, neighbours) * signs
+        elif full:
             low, high = seen.amin(dim=0), seen.amax(dim=0)
             near = torch.where(signs > 0, low, high)
             far = torch.where(
@@ -44,7 +51,7 @@ class Fang(InformedAttack):
         else:
             push = signs * seen.std(dim=0, correction=0)
             near, far = mean - 3 * push, mean - 4 * push
-        return torch.lerp(near, far, torch.from_numpy(view.rng.random(len(near))).to(near))
+        return near, far
 
 
 def _largest_picked_step(

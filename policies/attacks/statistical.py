@@ -10,7 +10,7 @@ from torch import Tensor
 from fedray.core import geometry
 from fedray.core.errors import InputError
 from fedray.core.settings import Count, NonNegative
-from fedray.policies.attacks.base import InformedAttack, UploadView
+from fedray.policies.attacks.base import InformedAttack, UploadView, once_for_the_group
 from fedray.tasks.task import Task
 
 Sign = Literal["minus", "plus"]
@@ -47,6 +47,7 @@ class Alie(InformedAttack):
         sized = isinstance(block, dict) and (block.get("n") or block.get("f"))
         return {"z": None} | block if sized else block
 
+    @once_for_the_group
     def forge(self, seen: Tensor, view: UploadView) -> Tensor | None:
         z = self.z if self.z is not None else self.quantile(view.updates, view.attackers)
         if z is None:
@@ -73,6 +74,7 @@ class Ipm(InformedAttack):
     fewest_seen: ClassVar[int] = 1
     epsilon: NonNegative = 0.1
 
+    @once_for_the_group
     def forge(self, seen: Tensor, view: UploadView) -> Tensor:
         return -self.epsilon * seen.mean(dim=0)
 
@@ -92,6 +94,7 @@ class MinMax(InformedAttack):
     """For `std`: `plus` sends mean + gamma x deviation, the authors' sign as for `alie`. The other
     two directions oppose the mean under both conventions."""
 
+    @once_for_the_group
     def forge(self, seen: Tensor, view: UploadView) -> Tensor:
         mean = seen.mean(dim=0)
         deviation = _signed(seen.std(dim=0), self.sign)

@@ -41,10 +41,12 @@ class Bulyan(Stage):
         count = len(updates)
 
         def around_the_median(ranked: Tensor) -> Tensor:
-            values = ranked.double()
-            median = (values[:, (count - 1) // 2] + values[:, count // 2]) / 2
-            closest = (values - median[:, None]).abs().argsort(dim=1, stable=True)
-            return values.gather(1, closest[:, : count - 2 * self.f]).mean(dim=1)
+            """They are neighbours in the sorted order, so only the first has to be found."""
+            values, kept = ranked.double(), count - 2 * self.f
+            median = (values[:, (count - 1) // 2, None] + values[:, count // 2, None]) / 2
+            first = (median - values[:, : count - kept] > values[:, kept:] - median).sum(dim=1)
+            closest = first[:, None] + torch.arange(kept, device=first.device)
+            return values.gather(1, closest).mean(dim=1)
 
         return geometry.by_rank(updates.rows, around_the_median)
 

@@ -35,17 +35,17 @@ def test_each_misspelling_in_a_bundled_scenario_gets_the_same_message(name, monk
     monkeypatch.setenv("FEDRAY_DATA", ".")
     monkeypatch.setenv("FEDRAY_DETECTOR", "detector")
     monkeypatch.setattr(keys, "source_digest", lambda: keys._outline()["source"])
-    document, label = read_document(name, ["search=null"])
+    document, label = read_document(name)
     cells = expand(document, label, each_once=True) if document.get("sweep") else [({}, document)]
     for _, cell in cells:
         keys.check_keys(cell, label)
-    early = []
+    early, cell["search"] = [], None
     for place, block in enumerate(blocks(cell)):
         for change in [{"rouns": 1}] + [{"kind": "krun"}] * ("kind" in block):
             blocks(wrong := deepcopy(cell))[place].update(change)
             early.append(message(lambda one: keys.check_keys(one, "file"), wrong))
             assert early[-1] in (None, message(validate, wrong))
-    assert sum(map(bool, early)) >= 0.9 * len(early)
+    assert early.count(None) <= 1  # A block with free keys, such as `special_tokens`.
 
 
 def test_a_plugins_kind_passes_and_so_does_all_if_the_outline_is_outdated(monkeypatch):
