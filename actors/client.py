@@ -9,6 +9,7 @@ import ray
 import torch
 from torch import Tensor
 
+from fedray.actors.output import Output
 from fedray.actors.process import describe_process, tune_process, yield_to_server
 from fedray.actors.transport.channel import Reply
 from fedray.actors.transport.local import BufferAddress, Handle, Pipe
@@ -26,12 +27,16 @@ class ClientActor:
     def __init__(self, threads: int, device: str, gpu_share: float) -> None:
         tune_process(threads)
         yield_to_server()
+        self.output = Output("client").install()
         self.device, self.gpu_share = device, gpu_share
         self._forget()
 
     def describe(self) -> dict[str, Any]:
         gpus = list(map(str, ray.get_gpu_ids()))
         return describe_process() | {"gpus": gpus, "device": device_name(self.device)}
+
+    def printed(self) -> list[str]:
+        return self.output.take()
 
     def _forget(self) -> None:
         self.run: str | None = None
@@ -49,6 +54,7 @@ class ClientActor:
     ) -> bool:
         """Returns whether it could open the pipe and the shared memory of a server on `node`."""
         self._forget()
+        self.output.begin_run()
         gc.collect()  # Two large models need not be alive at once.
         build = ObjectStore().get(builder)
         use_device(self.device)
@@ -102,7 +108,7 @@ class ClientActor:
             measured = self.exchange.evaluate(parts, self.versions)
             answers = [(places[job.version, job.serial], found) for job, found in measured]
         gpu_bytes = torch.cuda.memory_reserved() if self.gpu_share else 0
-        return Reply(answers, time.perf_counter() - began, gpu_bytes)
+        return Reply(answers, time.perf_counter() - began, gpu_bytes, self.output.take())
 
     def _train(
         self, exchange: ExchangeClient, jobs: list[Job], slots: Sequence[int]

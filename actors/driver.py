@@ -15,6 +15,7 @@ from fedray.actors.group import WARM_ACTORS, ActorGroup, ActorShape
 from fedray.actors.transport.object_store import ObjectStore
 from fedray.config.setup import Setup
 from fedray.core.errors import RunError, ServerLost
+from fedray.runs import files, output
 from fedray.runs.checkpoint import Packed
 from fedray.runs.key import check_versions, versions
 from fedray.runs.progress import Watcher
@@ -25,7 +26,7 @@ class Driver:
     """Drives runs on Ray, from any number of threads."""
 
     def __init__(self) -> None:
-        self.store = ObjectStore()
+        self.store, self.terminal = ObjectStore(), output.Terminal()
 
     def drive(
         self,
@@ -47,6 +48,7 @@ class Driver:
                 current, coming = coming, group.server.handle.advance.remote(pause_after)
                 progress = _await(current, allotment.stop)
                 missing = len(group.clients) - progress.telemetry.actors
+                self._show(progress.printed, writer)
                 writer.record(progress)
                 for watch in watchers:
                     watch(progress)
@@ -55,6 +57,8 @@ class Driver:
         except BaseException as error:
             with suppress(OSError):
                 writer.stop(root_cause(error))
+                if group and isinstance(error, ray.exceptions.RayTaskError):
+                    self._show(_last_output(group), writer, last=True)
             if isinstance(error, ray.exceptions.RayError | OSError | RunError):
                 kind = ServerLost if server_was_lost(error) else RunError
                 raise kind(f"{advice(error)}\nThe run in {writer.folder} can be resumed.") from None
@@ -62,6 +66,11 @@ class Driver:
         finally:
             if group:
                 WARM_ACTORS.release(group, reusable)
+
+    def _show(self, lines: list[str], writer: RunWriter, last: bool = False) -> None:
+        if lines:
+            output.store(writer.folder, lines, last)
+            self.terminal.show(lines, writer.folder / files.OUTPUT, last)
 
     def _begin(
         self,
@@ -89,6 +98,15 @@ def _acquire(setup: Setup, allotment: Allotment) -> ActorGroup:
         allotment = replace(allotment, actors=actors)
     shape = ActorShape.of(resources, allotment.actors * allotment.count)
     return WARM_ACTORS.acquire(shape, allotment, server_on_gpu=setup.server_device == "cuda")
+
+
+def _last_output(group: ActorGroup) -> list[str]:
+    """What was printed before a failure. An actor that is still at a job is not waited for."""
+    calls, lines = [one.handle.printed.remote() for one in (group.server, *group.clients)], []
+    for call in ray.wait(calls, num_returns=len(calls), timeout=2)[0]:
+        with suppress(ray.exceptions.RayError):
+            lines += ray.get(call)
+    return lines
 
 
 def _placement(client: dict[str, Any]) -> dict[str, Any]:

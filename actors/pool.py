@@ -11,6 +11,7 @@ from typing import Any
 import ray
 
 from fedray.actors.calls import CALL_SECONDS, CallSizer
+from fedray.actors.output import Output
 from fedray.actors.transport.channel import Channel, Reply
 from fedray.actors.transport.local import AVAILABLE, SharedBuffer
 from fedray.actors.transport.object_store import ObjectStore, StoredVersions
@@ -67,7 +68,10 @@ class Waiting:
 class Pool:
     overlaps = True
 
-    def __init__(self, actors: Sequence[Any], setup: Setup, store: ObjectStore) -> None:
+    def __init__(
+        self, actors: Sequence[Any], setup: Setup, store: ObjectStore, output: Output
+    ) -> None:
+        self.output = output
         self.actors, self.plugins, self.store = actors, setup.plugins, store
         plan, on_cpu = setup.plan, setup.device == "cpu"
         # An elastic stack costs what its jobs do, and the more come together the less each costs.
@@ -189,6 +193,7 @@ class Pool:
             call, worker.began = worker.calls.pop(0), time.monotonic()
             call.sizer.observe(call.jobs, reply.seconds)
             self.busy_seconds, worker.gpu_bytes = self.busy_seconds + reply.seconds, reply.gpu_bytes
+            self.output.add(reply.printed)
             results += worker.channel.results(call.jobs, reply)
         return results
 

@@ -10,13 +10,14 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedray.config.document import Block, locating
+from fedray.config.document import Block
 from fedray.config.keys import check_keys
-from fedray.config.reading import Source, as_document, read_document
+from fedray.config.reading import Source, read_document
 from fedray.core.errors import InputError, RunError
 from fedray.runs import files
 from fedray.studies.grid import caption, expand, in_cell
@@ -24,7 +25,7 @@ from fedray.studies.grid import caption, expand, in_cell
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedray.policies.defenses.standalone import Defended
+    from fedray.policies.defenses.chain import Defended
     from fedray.runs.reader import Run
     from fedray.studies.executor import Options
     from fedray.studies.search.stored import Search
@@ -194,13 +195,18 @@ def _working_in(folder: Path) -> Iterator[None]:
 def resume(
     folder: Folder,
     *,
+    changed_plugins: bool = False,
     address: str | None = None,
     in_process: bool = False,
     metrics_port: int | None = None,
     metrics_host: str = LOOPBACK,
     progress: bool = False,
 ) -> Run | Study:
-    """Continue a run, a study or a search from its checkpoints. Finished runs are kept."""
+    """Continue a run, a study or a search from its checkpoints. Finished runs are kept.
+
+    With `changed_plugins` a run or a study goes on with its plugins as they are now, as after a
+    crash was mended. Its folder records that, and it is no longer repeatable.
+    """
     from fedray import launch
     from fedray.runs.reader import Run
     from fedray.studies import plan
@@ -213,7 +219,10 @@ def resume(
         return stored
     _connect(address, in_process)
     with _options(metrics_port, metrics_host, progress, in_process) as options, _working_in(path):
+        options = replace(options, changed_plugins=changed_plugins)
         if _still_searching(path):
+            if changed_plugins:
+                raise InputError("a search compares its trials, so all need the same plugins.")
             from fedray.studies.search import runner
 
             stored_search = files.read_versioned(path / files.SEARCH)
@@ -222,7 +231,9 @@ def resume(
         elif isinstance(stored := load(path), Study):
             if stored.stored["format"] < files.FORMAT and not stored.complete:
                 print("warning: an earlier release ran the finished cells.", file=sys.stderr)
-            cells = [] if stored.complete else plan.restore(stored.path, stored.stored)
+            cells = (
+                [] if stored.complete else plan.restore(stored.path, stored.stored, changed_plugins)
+            )
             run_study(stored.path, cells, stored.stored["share"], options)
         elif not stored.complete:
             setup = launch.set_up_again(*read_document(stored.path / files.SCENARIO))
@@ -326,12 +337,9 @@ def defend(
     The same seed gives the same noise: in a loop of your own, pass the round's number, or None
     for fresh noise each time.
     """
-    import torch
+    from fedray.defense import Defense
 
-    from fedray.policies.defenses.standalone import Defense, defend_rows
-
-    document = as_document({"defense": chain})
-    with locating(document, ""):
-        return defend_rows(
-            torch.as_tensor(updates), Defense.model_validate(document), seed, model, trusted
-        )
+    defended = Defense(chain, seed=seed, model=model)(updates, trusted=trusted)
+    if defended.skipped:
+        raise InputError(f"there is no aggregate: {defended.skipped}.")
+    return defended

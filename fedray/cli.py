@@ -108,15 +108,17 @@ def search(
 @app.command()
 def resume(
     folder: Stored,
+    changed_plugins: Annotated[
+        bool, typer.Option("--changed-plugins", help="Go on with mended plugins. Not repeatable.")
+    ] = False,
     address: Address = None,
     in_process: InProcess = False,
     metrics_port: Port = None,
     metrics_host: Host = LOOPBACK,
 ) -> None:
     """Continue a run, a study or a search from its checkpoints."""
-    _print_outcome(
-        fedray.resume(folder, **_run_options(address, in_process, metrics_port, metrics_host))
-    )
+    options = _run_options(address, in_process, metrics_port, metrics_host)
+    _print_outcome(fedray.resume(folder, changed_plugins=changed_plugins, **options))
 
 
 def _print_outcome(stored: "Run | Study") -> None:

@@ -24,6 +24,7 @@ class Reply(NamedTuple):
     and report."""
     seconds: float
     gpu_bytes: int
+    printed: list[str]
 
 
 class Channel:

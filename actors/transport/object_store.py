@@ -13,7 +13,8 @@ from ray.cloudpickle import CloudPickler
 
 from fedray.core.arrays import Array
 from fedray.core.jobs import Versions
-from fedray.core.plugins import Plugin, activate
+from fedray.core.plugin_files import Plugin
+from fedray.core.plugins import activate, module_named
 
 INLINE_BYTES = 100_000
 SHARED_BYTES = 2**20
@@ -62,13 +63,16 @@ class ObjectStore:
         return PluginRef(ray.put(pickled.getvalue()), references, tuple(plugins))
 
     def get(self, stored: PluginRef) -> Any:
-        activate(stored.plugins)
+        activate(stored.plugins, on_actor=True)
         pickled, *arrays = ray.get([stored.reference, *stored.arrays])
         self.latest = {id(pair[0]): pair for pair in zip(arrays, stored.arrays, strict=True)}
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, place: int) -> Any:
                 return arrays[place]
+
+            def find_class(self, module: str, name: str) -> Any:
+                return super().find_class(module_named(module), name)
 
         return Unpickler(io.BytesIO(pickled)).load()
 

@@ -47,3 +47,5 @@ class ExchangePlan:
     """Whether evaluation jobs train too."""
     elastic: bool = False
     """Whether a stack of fewer jobs is done sooner."""
+    has_batch_norm: bool = False
+    """If so, a batch of one row is left out, which changes a job's number of steps."""

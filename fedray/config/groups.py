@@ -59,6 +59,9 @@ class AttackerGroup(Group):
     knowledge: Knowledge | None = None
     """What an attacker sees: its `own` update, its group's honest updates if `colluding`, or
     everyone else's if `omniscient`. By default the least that its attacks need."""
+    knows_defense: bool = False
+    """Its attacks may query a copy of the defense chain, which has the server's state but never its
+    random stream."""
     joins: Count = 1
     """The first round in which these clients can be dispatched at all."""
     holds_share: bool = True
@@ -77,6 +80,9 @@ class AttackerGroup(Group):
         needed = self.knowledge_needed
         if self.knowledge and KNOWLEDGE.index(self.knowledge) < KNOWLEDGE.index(needed):
             raise InputError(f"its attacks need at least `{needed}`.", ("knowledge",))
+        for attack in (attack for entry in self.schedule for attack in entry.attack):
+            if attack.needs_defense and not self.knows_defense:
+                raise InputError(f"must be true for {attack.kind}.", ("knows_defense",))
         return self
 
 

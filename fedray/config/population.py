@@ -64,11 +64,12 @@ def populate(scenario: Scenario, task: Task) -> Population:
     sharing = np.flatnonzero(~shareless)
     with under("clients", "partition"):
         partition_owners = clients.partition.owners(task, len(sharing), stream(seed, "partition"))
+        partition_owners = _checked_owners(partition_owners, task, len(sharing))
     owners = np.append(sharing, count)[partition_owners]
     rows, sizes = _rows_by_client(owners, shareless, seed)
     holders = partial(_holders, scenario, task, owners, count)
     with under("clients", "latency"):
-        latency = clients.latency.usual(count, stream(seed, "latency"))
+        latency = _usual_latencies(clients.latency, count, seed)
     with under("clients", "groups"):
         group = _assign(clients.groups, sizes, stream(seed, "groups"), holders)
         latency = _group_latencies(latency, clients.groups, group, seed)
@@ -173,6 +174,24 @@ def _group_latencies(usual: Array, groups: Sequence[Group], assigned: Array, see
         latency: Latency | None = group.latency
         if latency is not None:
             with under(index, "latency"):
-                drawn = latency.usual(len(usual), stream(seed, "latency"))
+                drawn = _usual_latencies(latency, len(usual), seed)
             usual = np.where(assigned == index, drawn, usual)
     return usual
+
+
+def _usual_latencies(latency: Latency, count: int, seed: int) -> Array:
+    seconds = np.asarray(latency.usual(count, stream(seed, "latency")), dtype=np.float64)
+    if seconds.shape != (count,) or not (np.isfinite(seconds) & (seconds >= 0)).all():
+        raise InputError(f"{latency.kind} must give {count} finite numbers from 0, one a client.")
+    return seconds
+
+
+def _checked_owners(found: Array, task: Task, clients: int) -> Array:
+    owners, rows = np.asarray(found), len(task.splits["train"])
+    is_whole = owners.shape == (rows,) and owners.dtype.kind in "iu"
+    if not is_whole or owners.min() < 0 or owners.max() > clients:
+        raise InputError(f"must give each of {rows} rows a whole number from 0 to {clients}.")
+    sizes = np.bincount(owners.astype(np.int64), minlength=clients)[:clients]
+    if not sizes.all():
+        raise InputError(f"gives client {sizes.argmin()} no row.")
+    return owners

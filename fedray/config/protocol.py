@@ -16,20 +16,29 @@ class Traffic(Protocol):
     """What a protocol can ask of the scheduler."""
 
     now: float
+    """The virtual time in seconds."""
 
     @property
-    def in_flight(self) -> int: ...
+    def in_flight(self) -> int:
+        """How many jobs are out."""
 
     @property
-    def arrived(self) -> list[Job]: ...
+    def arrived(self) -> list[Job]:
+        """The open round's jobs so far. Their updates form the round."""
 
-    def top_up(self, count: int, deadline: float | None = None) -> None: ...
+    def top_up(self, count: int, deadline: float | None = None) -> None:
+        """Dispatch jobs to idle clients until `count` are out. One that would take longer than
+        `deadline` seconds is lost.
+        """
 
-    def next_arrival(self) -> Job | None: ...
+    def next_arrival(self) -> Job | None:
+        """Advance the clock to the end of the next job. A lost job gives None."""
 
-    def ask_others(self, count: int, deadline: float | None) -> None: ...
+    def ask_others(self, count: int, deadline: float | None) -> None:
+        """Wait for `count` more updates, from clients who have not answered in this round."""
 
-    def poisson_count(self, expected: int) -> int: ...
+    def poisson_count(self, expected: int) -> int:
+        """How many clients come if each does with the chance expected / clients."""
 
 
 class FederatedProtocol(Kind):
@@ -41,14 +50,16 @@ class FederatedProtocol(Kind):
 
     def defaults(self, clients: int) -> dict[str, int]:
         """The values of the keys that depend on the number of clients."""
-        raise NotImplementedError
+        return {}
 
     @property
     def at_once(self) -> int:
+        """The most jobs that are out at a time."""
         raise NotImplementedError
 
     @property
     def updates_a_round(self) -> int:
+        """The usual number. A defense is checked against it."""
         raise NotImplementedError
 
     @property
@@ -61,8 +72,9 @@ class FederatedProtocol(Kind):
         raise NotImplementedError
 
     def collect_more(self, traffic: Traffic, count: int) -> None:
-        """Keep the round open for up to `count` more updates, as a rule has too few."""
-        raise NotImplementedError
+        """Keep the round open for up to `count` more updates, as a rule has too few. If none
+        come, the round is skipped.
+        """
 
     def on_time(self, seconds: Array) -> Array:
         """A mask of the latencies that meet the deadline."""
@@ -73,6 +85,7 @@ class FederatedProtocol(Kind):
         return None
 
     def damping(self, staleness: int) -> float:
+        """The factor for an update that is so many rounds stale."""
         return 1.0
 
 

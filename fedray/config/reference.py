@@ -1,11 +1,12 @@
 """Prints docs/reference.md from the classes themselves: `make reference`."""
 
-from fedray.config import groups, scenario
+from fedray.config import groups, scenario, view_reference
 from fedray.config.catalog import Item, describe, items, topics
 from fedray.config.pretraining import Surrogate, WarmStart
 from fedray.config.search import Bounds, Range, SearchSettings
 from fedray.config.server import ServerSettings
 from fedray.core.settings import Settings
+from fedray.core.targets import Call
 from fedray.policies.attacks.schedule import Condition, Entry
 from fedray.training.settings import Train
 
@@ -22,6 +23,8 @@ BLOCKS: dict[str, type[Settings]] = {
     "start_when, stop_when": Condition,
     "surrogate": Surrogate,
     "evaluate": scenario.Evaluate,
+    "train.loss, and each of evaluate.metrics": Call,
+    "record": scenario.Record,
     "checkpoint": scenario.Checkpoint,
     "resources": scenario.Resources,
     "search": SearchSettings,
@@ -46,7 +49,7 @@ def markdown() -> str:
         for kind in kinds:
             specific = [parameter for parameter in kind.parameters if parameter not in common]
             parts.append(_section(Item(f"`{kind.name}`", kind.text, specific)))
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, "## What a plugin's hooks get", *view_reference.sections()])
 
 
 def _section(item: Item) -> str:

@@ -12,11 +12,15 @@ from fedray.config.protocol import PROTOCOLS, AnyProtocol
 from fedray.config.server import ServerSettings
 from fedray.core.errors import InputError, Key
 from fedray.core.settings import Count, FilePath, Name, Positive, Settings
+from fedray.core.targets import AnyCall
+from fedray.core.windows import Rounds
 from fedray.models.base import AnyModel
 from fedray.policies.defenses.base import AnyStage
 from fedray.tasks.backdoor import AnyBackdoor
 from fedray.tasks.task import AnyData
 from fedray.training.settings import Train
+
+MetricName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,49}$")]
 
 
 class Evaluate(Settings):
@@ -24,6 +28,14 @@ class Evaluate(Settings):
     """The rounds between evaluations. The last round is always evaluated."""
     split: Literal["test", "validation"] = "test"
     """Choose settings on `validation` (see data.validation_fraction), and report `test`."""
+    metrics: dict[MetricName, AnyCall] = {}
+    """Your own, by name. Each is a function of all held-out rows' outputs and labels, and returns a
+    number. Outputs have a column of logits for each class."""
+
+
+class Record(Settings):
+    updates: Rounds | None = None
+    """A window of rounds, as `20-22`, whose uploaded updates are kept as vectors."""
 
 
 class Checkpoint(Settings):
@@ -88,7 +100,7 @@ class Scenario(Settings):
     rounds: Count = 50
     """A round is one server update, counted from 1."""
     plugins: list[FilePath] = []
-    """Python files that add kinds. They run with your permissions."""
+    """Python files or packages that add kinds. They run with your permissions."""
     data: AnyData
     model: AnyModel | None = None
     """By default the usual one for the kind of data."""
@@ -109,6 +121,7 @@ class Scenario(Settings):
     defense: list[AnyStage] = []
     """The stages in order. Without an aggregator, the updates are averaged."""
     evaluate: Evaluate = Field(default_factory=Evaluate)
+    record: Record = Field(default_factory=Record)
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     resources: Resources = Field(default_factory=Resources)
 

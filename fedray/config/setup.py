@@ -15,7 +15,7 @@ from fedray.config.scenario import Scenario
 from fedray.core.arrays import Array
 from fedray.core.jobs import Job
 from fedray.core.payload import Payload
-from fedray.core.plugins import Plugin
+from fedray.core.plugin_files import Plugin
 from fedray.models.base import Model
 from fedray.policies.attacks.base import Attack
 from fedray.policies.attacks.schedule import Entry
@@ -105,9 +105,9 @@ class Setup:
 
     @cached_property
     def content_digest(self) -> str:
-        """A digest of what was read from outside the scenario, except for stages and attackers."""
+        """Of what was read from outside the scenario, except for code, stages and attackers."""
         population, task = self.population, self.task
-        texts = task.fingerprint, task.classes, [plugin.source for plugin in self.plugins]
+        texts = task.fingerprint, task.classes
         clients = population.rows, population.starts, population.latency, population.group
         initial = (tensor for _, tensor in sorted((self.initial or {}).items()))
         return _digest(np.frombuffer(json.dumps(texts).encode(), np.uint8), *clients, *initial)

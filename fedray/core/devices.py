@@ -52,6 +52,15 @@ def host_state(state: Any) -> Any:
     return state.cpu().numpy() if isinstance(state, Tensor) else state
 
 
+def on_device(state: Any, device: Device) -> Any:
+    """Nested dicts, lists and tuples, with their tensors on the device."""
+    if type(state) is dict:
+        return {key: on_device(value, device) for key, value in state.items()}
+    if type(state) in (list, tuple):
+        return type(state)(on_device(value, device) for value in state)
+    return state.to(device) if isinstance(state, Tensor) else state
+
+
 @lru_cache(maxsize=256)
 def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """A small vector that many steps read, and that is copied to the device only once."""

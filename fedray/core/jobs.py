@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
 
 from fedray.core.arrays import State
-from fedray.core.devices import host_state
+from fedray.core.devices import host_state, on_device
 
 
 class Job(NamedTuple):
@@ -18,17 +19,23 @@ class Job(NamedTuple):
     """
 
     arrives_at: float
+    """In virtual seconds."""
     serial: int
+    """Its number in the order of dispatch, which is its update's `id` in the log."""
     client: int
+    """The client's number."""
     number: int
     """How many jobs the client had before."""
     dispatched_round: int
+    """The round that was open at its dispatch."""
     dispatched_at: float = 0.0
+    """In virtual seconds."""
     entry: int | None = None
     """For an attacked job, the index of its entry in the attacker group's schedule."""
     progress: float = 0.0
     """The progress of that entry's ramp, from 0 to 1."""
     lost: Literal["dropped", "late"] | None = None
+    """Why it brings no update, if it brings none."""
     rows: int = 1
     """How many rows the client holds, for balancing the actors' load."""
     state: State | None = None
@@ -56,12 +63,13 @@ class Upload:
     """Whether an informed attack had too few updates to work from, and did nothing."""
 
     def move_state_to_host(self) -> None:
-        """What an attack keeps stays exactly as it is."""
+        """What an attack keeps stays exactly as it is, and an algorithm's tensors stay tensors."""
         if self.state:
-            items = self.state.items()
-            self.state = {
-                key: part if key == "attacks" else host_state(part) for key, part in items
+            moves: State = {
+                "attacks": lambda part: part,
+                "algorithm": partial(on_device, device="cpu"),
             }
+            self.state = {key: moves.get(key, host_state)(one) for key, one in self.state.items()}
 
 
 class EvaluationJob(NamedTuple):

@@ -1,5 +1,7 @@
 """Kinds: the interchangeable parts of a scenario, each one class, found by name."""
 
+import os
+import sys
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -12,6 +14,7 @@ from pydantic_core import CoreSchema, core_schema
 from fedray.core.errors import InputError, suggest, unknown_kind
 from fedray.core.settings import Settings
 
+PLUGIN_PREFIX = "fedray_plugin_"
 FAMILIES: dict[str, "Family"] = {}
 BUILT_IN = ("tasks", "models", "policies", "exchanges", "engine", "papers")
 
@@ -33,6 +36,8 @@ class Family:
     noun: str
     default: str | None = None
     kinds: dict[str, type["Kind"]] = field(default_factory=dict, repr=False)
+    imported: dict[str, type["Kind"]] = field(default_factory=dict, repr=False)
+    """Those that came by an ordinary import, and stay whichever plugins are active."""
 
     def __post_init__(self) -> None:
         FAMILIES[self.name] = self
@@ -90,7 +95,16 @@ class Kind(Settings):
         name = cls.model_fields["kind"].default
         if not isinstance(name, str) or "kind" not in cls.__annotations__:
             return
-        known = cls.family.kinds.get(name)
-        if known is not None and known.__module__ != cls.__module__:
+        from_plugin = cls.__module__.startswith(PLUGIN_PREFIX)
+        known = (cls.family.kinds if from_plugin else cls.family.imported).get(name)
+        if known is not None and defining_file(known) != defining_file(cls):
             raise InputError(f"there already is a {cls.family.noun} named {name!r}.")
         cls.family.kinds[name] = cls
+        if not from_plugin:
+            cls.family.imported[name] = cls
+
+
+def defining_file(kind: type) -> str:
+    """Or its module's name, if that has no file."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return os.path.realpath(file) if file else kind.__module__

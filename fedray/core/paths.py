@@ -56,7 +56,7 @@ def seen_from(folder: Path, path: str) -> str:
     return path if shared == shared.parent else os.path.relpath(path, start)
 
 
-def _serialise(path: str, info: SerializationInfo) -> str:
+def serialise_path(path: str, info: SerializationInfo) -> str:
     """The context's `paths` is the folder that a dump is stored in, or None to blank them."""
     if not info.context or "paths" not in info.context or not os.path.isabs(path):
         return path
@@ -75,6 +75,6 @@ def _folder_or_name(value: Any, as_text: Any) -> Any:
     return path if isinstance(path, str) and os.path.isdir(path) else as_text(value)
 
 
-FilePath = Annotated[str, WrapValidator(_file), PlainSerializer(_serialise)]
-FolderOrName = Annotated[str, WrapValidator(_folder_or_name), PlainSerializer(_serialise)]
+FilePath = Annotated[str, WrapValidator(_file), PlainSerializer(serialise_path)]
+FolderOrName = Annotated[str, WrapValidator(_folder_or_name), PlainSerializer(serialise_path)]
 """A folder if there is one of that name, and otherwise a name on a hub."""

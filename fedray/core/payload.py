@@ -9,6 +9,8 @@ from torch import Tensor
 
 PayloadKind = Literal["weights", "logits"]
 """The name of a payload's first part, which goes through the defense chain."""
+VARIATES = "control variates"
+"""The part that a client algorithm adds, in both directions."""
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,13 @@ class UpdateRecord(NamedTuple):
     accepted: bool | None
     rejected_by: str | None
     loss_curve: list[float] | None
+    id: int
+    logged: dict[str, float] | None
+    """What stages have logged of this update, as STAGE.name."""
 
 
 RoundRecord = dict[str, Any]
-"""ROUND_FIELDS, and the task's metrics if the round was evaluated."""
+"""ROUND_FIELDS, what stages logged as STAGE.name, and the metrics if the round was evaluated."""
 
 ROUND_FIELDS = frozenset(
     {"round", "virtual_time", "staleness", "skipped", "bytes_up", "bytes_down"}

@@ -1,5 +1,6 @@
 """The base of every block of a scenario, and the field types that blocks share."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -51,3 +52,13 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+
+
+def nested(value: object) -> Iterator[Settings]:
+    """All blocks in a value, itself included."""
+    if isinstance(value, Settings):
+        yield value
+        value = vars(value)
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    for item in inner:
+        yield from nested(item)

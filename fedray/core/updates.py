@@ -16,8 +16,11 @@ class Updates:
     rows: Tensor
     """[n, d] and finite. Never change it in place."""
     clients: Tensor
+    """Who sent each row; -1 for a row that stands for several."""
     staleness: Tensor
     """Rounds that ended since the client's download, by the server's own record."""
+    versions: Tensor
+    """The version that each update started from. Version n is the model after round n."""
     weights: Tensor
     """Each row's weight in the mean, not normalised."""
     damping: Tensor
@@ -30,32 +33,33 @@ class Updates:
         """Rows from outside a run: one per client, none stale, all of equal weight."""
         clients = torch.arange(len(rows), device=rows.device)
         ones = torch.ones_like(clients, dtype=torch.float64)
-        return cls(rows, clients, torch.zeros_like(clients), ones, ones)
+        zeros = torch.zeros_like(clients)
+        return cls(rows, clients, zeros, zeros, ones, ones)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def select(self, keep: Tensor) -> "Updates":
+        """Only the rows where `keep` is true."""
         keep = keep.cpu()
-        tensors = self.rows, self.clients, self.staleness, self.weights, self.damping
         index = keep.nonzero()[:, 0].to(self.rows.device)
-        rows, clients, staleness, weights, damping = (one.index_select(0, index) for one in tensors)
-        reports = tuple(compress(self.reports, keep.tolist()))
-        return Updates(rows, clients, staleness, weights, damping, reports)
+        tensors = {name: one for name, one in vars(self).items() if isinstance(one, Tensor)}
+        selected = {name: tensor.index_select(0, index) for name, tensor in tensors.items()}
+        return Updates(**selected, reports=tuple(compress(self.reports, keep.tolist())))
 
     def merge(self, groups: Tensor) -> "Updates":
         """Replace each group, numbered from 0, by its mean, with weight 1 and client -1.
 
-        A merged row has its members' mean damping and their largest staleness.
+        A merged row has its members' mean damping and the staleness and version of the stalest.
         """
         members = torch.nn.functional.one_hot(groups).T.to(self.rows.device)
         shares = members.double() / members.sum(dim=1, keepdim=True)
-        staleness = (members * self.staleness).amax(dim=1)
+        staleness, stalest = (members * (self.staleness + 1) - 1).max(dim=1)
         rows, damping = shares.to(self.rows) @ self.rows, shares @ self.damping
-        return Updates(
-            rows, torch.full_like(staleness, -1), staleness, torch.ones_like(damping), damping
-        )
+        nobody, versions = torch.full_like(staleness, -1), self.versions[stalest]
+        return Updates(rows, nobody, staleness, versions, torch.ones_like(damping), damping)
 
     def damped(self) -> "Updates":
+        """With each row multiplied by its damping."""
         rows = self.rows * self.damping.to(self.rows)[:, None]
         return replace(self, rows=rows, damping=torch.ones_like(self.damping))

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import compress
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -12,8 +13,12 @@ from fedray.config.setup import Setup
 from fedray.core import geometry
 from fedray.core.arrays import State
 from fedray.core.jobs import Job, Upload
+from fedray.core.records import UpdateRecord
 from fedray.core.shapes import checked_like
+from fedray.core.state import copy_state
 from fedray.core.streams import stream
+from fedray.engine.aggregation import Aggregator
+from fedray.engine.defense_query import DefenseQuery
 from fedray.policies.attacks.base import InformedAttack, UploadView
 
 SHORTEST_MEMORY = 10
@@ -21,9 +26,12 @@ STACKED = object()
 
 
 class UploadAttacks:
-    def __init__(self, setup: Setup, size: int) -> None:
+    def __init__(self, setup: Setup, size: int, aggregator: Aggregator) -> None:
         """The first `size` values of an upload are the update."""
-        self.setup, self.size = setup, size
+        self.setup, self.size, self.aggregator = setup, size, aggregator
+        self.states: dict[int, State] = {}
+        self.outcomes: dict[int, dict[int, bool]] = {}
+        """By group and client, whether the last attacked update passed. The latest comes last."""
         self.protocol = setup.scenario.protocol
         self.memory = max(SHORTEST_MEMORY, self.protocol.updates_a_round)
         self.seen: dict[int, deque[Tensor]] = {}
@@ -51,12 +59,18 @@ class UploadAttacks:
             if visible and not synchronous:
                 self._watch(watchers, upload)
             if upload.job.entry is not None:
-                self._attack(upload, self._view(round_, upload.job, uploads))
+                self._attack(upload, self._view(round_, upload, uploads))
 
-    def close_round(self) -> None:
+    def close_round(self, updates: Sequence[UpdateRecord]) -> None:
         self.notes.clear()
         if self.protocol.synchronous:
             self.seen = {}
+        for update in updates if self.states else ():
+            if update.attack is not None:
+                group = int(self.setup.population.attacker_group[update.client])
+                outcomes = self.outcomes.setdefault(group, {})
+                outcomes.pop(update.client, None)
+                outcomes[update.client] = update.rejected_by is None
 
     def _watch(self, watchers: list[int], upload: Upload) -> None:
         update, job = upload.values[: self.size], upload.job
@@ -85,14 +99,18 @@ class UploadAttacks:
             update[:] = checked_like(update, forged, f"the attack {attack.kind}")
             acted.append(attack.kind)
         upload.attack, upload.fell_back = "+".join(acted) or None, len(acted) < len(attacks)
+        if view.state:
+            # This refuses at once what a checkpoint could not restore.
+            kept = copy_state(view.state, "an attack's `view.state`")
+            self.states[self._group_of(job)] = kept
 
-    def _view(self, round_: int, job: Job, uploads: Sequence[Upload]) -> UploadView:
-        scenario, population = self.setup.scenario, self.setup.population
+    def _view(self, round_: int, upload: Upload, uploads: Sequence[Upload]) -> UploadView:
+        scenario, population, job = self.setup.scenario, self.setup.population, upload.job
         group, count = self._group_of(job), self.protocol.updates_a_round
         knowledge = scenario.attackers[group].knowledge
         assert job.entry is not None
         if self.protocol.synchronous and knowledge != "own":
-            attacked = (upload.job for upload in uploads if upload.job.entry is not None)
+            attacked = (one.job for one in uploads if one.job.entry is not None)
             attackers = sum(self._group_of(other) == group for other in attacked)
         else:
             expected = round(count * len(population.members(group)) / len(population))
@@ -103,15 +121,32 @@ class UploadAttacks:
         rate = scenario.server.lr if scenario.server.optimizer == "sgd" else 1.0
         leverage = share * (rate or 0) * self.protocol.damping(round_ - job.dispatched_round)
         rng = stream(scenario.seed, "rewrite", job.client, job.number)
+        outcomes, knows_defense = (
+            self.outcomes.get(group, {}),
+            scenario.attackers[group].knows_defense,
+        )
         return UploadView(
-            rng, count, attackers, leverage, knowledge == "omniscient", self.notes[group]
+            rng,
+            count,
+            attackers,
+            leverage,
+            omniscient=knowledge == "omniscient",
+            notes=self.notes[group],
+            round=round_,
+            client=job.client,
+            staleness=round_ - job.dispatched_round,
+            state=self.states.setdefault(group, {}),
+            accepted=next(reversed(outcomes.values()), None),
+            outcomes=MappingProxyType(outcomes),
+            _download=self.aggregator.models.versions[job.version][: self.size],
+            _query=DefenseQuery(self.aggregator, upload) if knows_defense else None,
         )
 
     def _group_of(self, job: Job) -> int:
         return int(self.setup.population.attacker_group[job.client])
 
     def snapshot(self) -> State:
-        return self.seen
+        return {"seen": self.seen, "states": self.states, "outcomes": self.outcomes}
 
     def restore(self, state: State) -> None:
-        self.seen = state
+        self.seen, self.states, self.outcomes = state["seen"], state["states"], state["outcomes"]

@@ -1,6 +1,8 @@
 """From a round's uploads to the next model: the defense chain, the buffers and the server step."""
 
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -10,91 +12,178 @@ from fedray.config.setup import Setup
 from fedray.core import geometry
 from fedray.core.arrays import State
 from fedray.core.devices import as_tensor
+from fedray.core.jobs import Job
+from fedray.core.payload import VARIATES
+from fedray.core.state import copy_state
+from fedray.core.streams import stream
 from fedray.core.updates import Updates
+from fedray.engine.algorithm_server import AlgorithmServer
 from fedray.engine.scheduler import Scheduler
 from fedray.exchanges.base import ExchangeServer
-from fedray.policies.defenses.base import ServerView
+from fedray.exchanges.server_model import ServerModel
+from fedray.policies.defenses.base import ServerTools, ServerView, Stage
 from fedray.policies.defenses.buffers import robust_buffers
 from fedray.policies.defenses.chain import ChainInputs, ChainResult, apply_chain
 
 
+@dataclass(frozen=True)
+class Senders:
+    """What the server knows of where some rows came from."""
+
+    jobs: Sequence[Job]
+    reports: tuple[State, ...]
+    attacked: Sequence[bool]
+
+
 class Aggregator:
-    def __init__(self, setup: Setup, exchange: ExchangeServer, scheduler: Scheduler) -> None:
-        self.setup, self.scenario = setup, setup.scenario
-        self.exchange, self.scheduler = exchange, scheduler
+    def __init__(
+        self, setup: Setup, exchange: ExchangeServer, scheduler: Scheduler, protocol_state: State
+    ) -> None:
+        self.setup, self.scenario, self.protocol_state = setup, setup.scenario, protocol_state
+        self.exchange, self.scheduler, self.models = exchange, scheduler, scheduler.models
+        self.algorithm = AlgorithmServer(setup)
+        self.own_model, self.attackers_model = exchange.server_model(), exchange.server_model()
+        self.query_seed = self._other_seed("query")
         self.chain_state: State = {}
+        self.variates_state: State = {}
+        """That of the chain which a client algorithm's vectors pass."""
         self.earlier_buffers: dict[int, Tensor] = {}
+        self.kept_versions: list[int] = []
+        self.round, self.stages = 0, list[Stage]()
 
-    def judge(self, round_: int, protocol_state: State) -> tuple[ChainResult, State, list[float]]:
+    def open_round(self, round_: int) -> None:
+        self.round, self.stages = round_, [s for s in self.scenario.defense if round_ in s.rounds]
+        self.tools = self._tools(self.scenario.seed, self.own_model)
+        self.attackers_tools = self._tools(self.query_seed, self.attackers_model)
+
+    def judge(self) -> tuple[ChainResult, State, list[float]]:
         """The chain's result and next state, and the uploads' norms. Nothing is applied yet."""
-        protocol, uploads = self.scenario.protocol, self.scheduler.uploads
         parts = self._parts().values()
-        rows, norms = next(iter(parts)), torch.stack(list(map(geometry.norms, parts))).cpu()
-        model = self.exchange.global_weights()
-        if model is not None and protocol.mixes_models:
-            versions = self.scheduler.models.versions
-            starts = torch.stack([versions[one.job.version][: len(model)] for one in uploads])
-            rows = rows + (starts - model)
-
-        updates, undamped = self._updates(round_, rows)
-        pools = protocol.pools([one.job.client for one in uploads], protocol_state)
-        inputs = ChainInputs(
-            ServerView(self.scenario.seed, round_, self.exchange.layout, model),
-            finite=torch.from_numpy(np.isfinite(norms.numpy()).all(axis=0)),
-            attacked=torch.from_numpy(np.array([one.attack is not None for one in uploads])),
-            pools=None if pools is None else torch.tensor(pools),
-            trusted_update=partial(self.exchange.trusted_update, round_),
-            divisor=protocol.divisor if self.scenario.server.weights == "equal" else None,
-            undamped=undamped,
-        )
-        result, state = apply_chain(self.scenario.defense, updates, inputs, self.chain_state)
+        norms = torch.stack(list(map(geometry.norms, parts))).cpu()
+        finite = torch.from_numpy(np.isfinite(norms.numpy()).all(axis=0))
+        updates, inputs = self._inputs(next(iter(parts)), self._senders(), finite, self.tools)
+        result, state = apply_chain(self.stages, updates, inputs, self.chain_state)
         return result, state, norms[0].tolist()
 
-    def apply(self, round_: int, result: ChainResult, chain_state: State) -> bool:
+    def query(self, rows: Tensor, senders: Senders, seed: int) -> ChainResult:
+        """What a copy of the chain makes of an attacker's rows. It shares nothing that it could
+        change, and no random stream, with the server's own.
+        """
+        finite = geometry.norms(rows).isfinite().cpu()
+        updates, inputs = self._inputs(rows, senders, finite, self.attackers_tools)
+        inputs = replace(inputs, server=replace(inputs.server, seed=seed))
+        stages = [stage.model_copy(deep=True) for stage in self.stages]
+        state = copy_state(self.chain_state, "the defense's state", clone=lambda _: True)
+        return apply_chain(stages, updates, inputs, state)[0]
+
+    def apply(self, result: ChainResult, chain_state: State) -> bool:
         """False if the next model would not be finite."""
         self.chain_state = chain_state
         if result.aggregate is None or result.aggregated is None:
             return True
-        uploaded = self._parts()
+        uploaded, payload = self._parts(), self.setup.plan.payload
         parts: dict[str, Tensor] = {self.scenario.exchange.payload_kind: result.aggregate}
+        if len(uploaded) > 1:
+            current = payload.split(self.exchange.version[: payload.size])
         if "buffers" in uploaded:
-            combined = self._buffers(round_, uploaded["buffers"], result)
+            combined = self._buffers(uploaded["buffers"], current["buffers"], result)
             parts["buffers"] = self.exchange.layout.with_valid_variances(combined)
+        if VARIATES in uploaded:
+            defend = self._defend_variates if any(not s.is_mean for s in self.stages) else None
+            vectors = uploaded["weights"], uploaded[VARIATES], current[VARIATES]
+            parts[VARIATES] = self.algorithm.broadcast(self.scheduler.arrived, *vectors, defend)
         return self.exchange.apply(parts, result.aggregated)
+
+    def close_round(self) -> None:
+        """Keep the earlier versions that a stage has asked for."""
+        self.models.acquire(self.round - 1)
+        self.kept_versions.append(self.round - 1)
+        while len(self.kept_versions) >= max((1, *(one.keeps_versions for one in self.stages))):
+            self.models.release(self.kept_versions.pop(0))
 
     def _parts(self) -> dict[str, Tensor]:
         return self.setup.plan.payload.split(self.scheduler.buffer.rows)
 
-    def _updates(self, round_: int, rows: Tensor) -> tuple[Updates, bool]:
-        """Also returns whether every damping is 1."""
-        jobs = self.scheduler.arrived
-        clients, staleness = (
-            [job.client for job in jobs],
-            [round_ - job.dispatched_round for job in jobs],
-        )
-        factors = np.array([self.scenario.protocol.damping(rounds) for rounds in staleness])
-        weights, damping = self.exchange.weigh(self._weights(), torch.from_numpy(factors))
-        table = np.array([clients, staleness, weights.numpy(), damping.numpy()], dtype=np.float64)
-        columns = as_tensor(table, rows.device)
-        reports = tuple(one.report or {} for one in self.scheduler.uploads)
-        updates = Updates(
-            rows, columns[0].long(), columns[1].long(), columns[2], columns[3], reports
-        )
-        return updates, bool((table[3] == 1).all())
+    def _senders(self) -> Senders:
+        uploads = self.scheduler.uploads
+        reports = tuple(one.report or {} for one in uploads)
+        return Senders(self.scheduler.arrived, reports, [one.attack is not None for one in uploads])
 
-    def _weights(self) -> Tensor:
+    def _inputs(
+        self, rows: Tensor, senders: Senders, finite: Tensor, tools: ServerTools
+    ) -> tuple[Updates, ChainInputs]:
+        protocol, jobs, model = self.scenario.protocol, senders.jobs, self.exchange.global_weights()
+        clients, versions = [job.client for job in jobs], [job.version for job in jobs]
+        staleness = [self.round - 1 - version for version in versions]
+        factors = torch.from_numpy(np.array([protocol.damping(rounds) for rounds in staleness]))
+        weights, damping = self.exchange.weigh(self._weights(jobs), factors)
+        rows = self.algorithm.scaled(rows, jobs, weights)
+        if model is not None and protocol.mixes_models:
+            starts = torch.stack([self.models.versions[one][: len(model)] for one in versions])
+            rows = rows + (starts - model)
+
+        table = np.array(
+            [clients, staleness, versions, weights.numpy(), damping.numpy()], np.float64
+        )
+        columns = as_tensor(table, rows.device)
+        whole = columns[:3].long()
+        updates = Updates(
+            rows, whole[0], whole[1], whole[2], columns[3], columns[4], senders.reports
+        )
+        pools = protocol.pools(clients, self.protocol_state)
+        return updates, ChainInputs(
+            ServerView(self.scenario.seed, self.round, self.exchange.layout, model),
+            finite,
+            attacked=torch.from_numpy(np.array(senders.attacked, dtype=bool)),
+            pools=None if pools is None else torch.tensor(pools),
+            tools=replace(tools, model_at=partial(self._model_at, versions)),
+            divisor=protocol.divisor if self.scenario.server.weights == "equal" else None,
+            undamped=bool((table[4] == 1).all()),
+        )
+
+    def _tools(self, seed: int, model: ServerModel | None) -> ServerTools:
+        if model is None:
+            return ServerTools()
+        update = cache(partial(model.trusted_update, seed, self.round))
+        return ServerTools(
+            lambda: update().clone(), model.trusted_loss, model.trusted_batches, model.module
+        )
+
+    def _model_at(self, started_from: list[int], version: int) -> Tensor | None:
+        """Other versions may be in memory too, but which ones depends on the actors' timing."""
+        if self.own_model is None or version not in (
+            *started_from,
+            *self.kept_versions,
+            self.round - 1,
+        ):
+            return None
+        return self.models.versions[version][: self.exchange.layout.size]
+
+    def _other_seed(self, purpose: str) -> int:
+        return int(stream(self.scenario.seed, purpose).integers(2**63))
+
+    def _weights(self, jobs: Sequence[Job]) -> Tensor:
         by_examples = self.scenario.server.weights == "examples"
-        counts = [job.rows if by_examples else 1 for job in self.scheduler.arrived]
+        counts = [job.rows if by_examples else 1 for job in jobs]
         return torch.from_numpy(np.array(counts, dtype=np.float64))
 
-    def _buffers(self, round_: int, rows: Tensor, result: ChainResult) -> Tensor:
-        payload = self.setup.plan.payload
-        current = payload.split(self.exchange.version[: payload.size])["buffers"]
+    def _defend_variates(self, rows: Tensor) -> Tensor | None:
+        """They are estimates and not steps, so all count the same, however stale they are."""
+        finite = geometry.norms(rows).isfinite().cpu()
+        updates, inputs = self._inputs(rows, self._senders(), finite, self.tools)
+        ones = torch.ones_like(updates.weights)
+        updates = replace(updates, rows=rows, weights=ones, damping=ones)
+        server = replace(inputs.server, seed=self._other_seed("variates"))
+        inputs = replace(inputs, server=server, divisor=None, undamped=True)
+        result, self.variates_state = apply_chain(self.stages, updates, inputs, self.variates_state)
+        return result.aggregate
+
+    def _buffers(self, rows: Tensor, current: Tensor, result: ChainResult) -> Tensor:
         if not (accepted := result.accepted).any():
             return current.clone()
-        stages = [s for s in self.scenario.defense if round_ in s.rounds and not s.is_mean]
+        stages = [stage for stage in self.stages if not stage.is_mean]
         if not stages or self.scenario.server.buffers == "mean":
-            return geometry.mean(rows[accepted], self._weights()[accepted])
+            return geometry.mean(rows[accepted], self._weights(self.scheduler.arrived)[accepted])
 
         def latest(rejected_by: set[str | None]) -> dict[int, Tensor]:
             outcomes = zip(self.scheduler.arrived, rows, result.rejected_by, strict=True)
@@ -112,7 +201,15 @@ class Aggregator:
         return combined
 
     def snapshot(self) -> State:
-        return {"chain": self.chain_state, "buffers": self.earlier_buffers}
+        return {
+            "chain": self.chain_state,
+            "variates": self.variates_state,
+            "algorithm": self.algorithm.state,
+            "buffers": self.earlier_buffers,
+            "versions": self.kept_versions,
+        }
 
     def restore(self, state: State) -> None:
-        self.chain_state, self.earlier_buffers = state["chain"], state["buffers"]
+        self.chain_state, self.variates_state = state["chain"], state["variates"]
+        self.algorithm.state, self.earlier_buffers = state["algorithm"], state["buffers"]
+        self.kept_versions = state["versions"]

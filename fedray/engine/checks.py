@@ -56,6 +56,21 @@ def _check_deadline(setup: Setup) -> None:
         raise InputError(message, ("protocol", "deadline"))
 
 
+def check_algorithms(setup: Setup) -> None:
+    """The server takes part in one algorithm. Attackers may leave it, and train plainly."""
+    main = setup.scenario.train.algorithm
+    for key, train in setup.scenario.trains().items():
+        own = train.algorithm
+        if own.is_personal and not setup.task.classifies:
+            message = f"{own.kind} scores each client by its classes, and this data has none."
+            raise InputError(message, (*key, "algorithm"))
+        concerned = (own,) if key[0] == "attackers" else (own, main)
+        hooks = ("scales", "broadcast", "personalize")
+        if own.kind != main.kind and any(one.overrides(h) for one in concerned for h in hooks):
+            message = f"can't be {own.kind} beside {main.kind}, as the server takes part in one."
+            raise InputError(message, (*key, "algorithm"))
+
+
 def check_attackers(setup: Setup) -> None:
     protocol = setup.scenario.protocol
     if (present := _present_at_first(setup)) < protocol.at_once:

@@ -20,6 +20,7 @@ def memory_needed(setup: Setup, actors: int) -> int:
     upload = 4 * plan.payload.size
     data = sum(split.inputs.nbytes + split.labels.nbytes for split in setup.task.splits.values())
     states = 4 * len(setup.population) if scenario.train.keep_optimizer else 0
+    states += 2 * len(setup.population) if scenario.train.algorithm.keeps_state else 0
     vectors = _server_vectors(setup) + 6 * actors + states
     ahead = min(COMPUTE_AHEAD_BYTES, scenario.protocol.at_once * upload)
     frozen = 4 * plan.frozen_size * (2 * actors + 2)

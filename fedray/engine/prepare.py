@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from fedray.config.defaults import Loader, with_defaults
 from fedray.config.population import populate
@@ -11,11 +12,13 @@ from fedray.config.scenario import Resources, Scenario
 from fedray.config.setup import Setup
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError, under
-from fedray.core.plugins import Plugin
+from fedray.core.plugin_files import Plugin
 from fedray.core.settings import updated
-from fedray.engine.checks import check_attackers, check_defense
+from fedray.core.shapes import described
+from fedray.engine.checks import check_algorithms, check_attackers, check_defense
+from fedray.engine.own_functions import check_own_functions
 from fedray.exchanges.base import exchange_of
-from fedray.tasks.task import Data, Task
+from fedray.tasks.task import Data, Task, Trigger
 from fedray.training.augmentation import check_augmentation
 
 
@@ -72,6 +75,8 @@ def _checked(
     if not len(task.splits[scenario.evaluate.split]):
         message = "there are no validation rows. Set data.validation_fraction."
         raise InputError(message, ("evaluate", "split"))
+    if (recorded := scenario.record.updates) and recorded.first > scenario.rounds:
+        raise InputError(f"the run ends after round {scenario.rounds}.", ("record", "updates"))
     if type(task).evaluate is not Task.evaluate:
         message = "a run evaluates in chunks. Override the task's `score`, and not `evaluate`."
         raise InputError(message, ("data",))
@@ -83,11 +88,23 @@ def _checked(
             labels = task.splits[scenario.evaluate.split].labels
             if task.classifies and (labels == trigger.target).all():
                 raise InputError("every row to evaluate on is of the target class already.")
+            _check_stamp(trigger, task)
         task = replace(task, trigger=trigger)
+    if scenario.evaluate.metrics:
+        task = replace(task, own_metrics=scenario.evaluate.metrics)
     setup = Setup(scenario, task, populate(scenario, task), initial, plugins)
     stage_files = check_defense(setup)
     check_attackers(setup)
+    check_algorithms(setup)
+    check_own_functions(setup)
     return replace(setup, stage_files=stage_files, plan=exchange_of(setup).plan(setup))
+
+
+def _check_stamp(trigger: Trigger, task: Task) -> None:
+    inputs, _ = task.batch(task.splits["train"], np.zeros(2, dtype=np.int64))
+    stamped = trigger.stamp(inputs.clone())
+    if not isinstance(stamped, Tensor) or stamped.shape != inputs.shape:
+        raise InputError(f"`stamp` returned {described(stamped)} for {described(inputs)}.")
 
 
 def _check_classes_overlap(task: Task) -> None:

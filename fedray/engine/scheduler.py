@@ -74,6 +74,10 @@ class Scheduler:
 
     def top_up(self, count: int, deadline: float | None = None) -> None:
         """Dispatch until `count` jobs are in flight."""
+        if count > len(self.job_counts):
+            raise RunError(
+                f"the protocol wants {count} jobs out, with {len(self.job_counts)} clients."
+            )
         for _ in range(count - self.in_flight):
             job = self._dispatch(self.sampler.draw(), deadline)
             heapq.heappush(self.pending, job)
@@ -85,6 +89,8 @@ class Scheduler:
 
     def next_arrival(self) -> Job | None:
         """Advance to the end of the next job. A lost job brings nothing and leaves no state."""
+        if not self.pending:
+            raise RunError("the protocol waits for an arrival, and no job is out. Call `top_up`.")
         job = heapq.heappop(self.pending)
         self.now, self.sampler.busy[job.client] = job.arrives_at, False
         if job.lost:
@@ -139,14 +145,16 @@ class Scheduler:
         latency, usual = setup.latency_of(client, attacked=entry is not None)
         rng = stream(setup.scenario.seed, "fate", client, number)
         dropped = rng.random() < setup.scenario.clients.drop_rate
-        seconds = latency.vary(usual, rng)
+        seconds = _checked_delay(latency.kind, latency.vary(usual, rng))
         arrives_at = now + seconds
         if entry is not None:
             scheduled = setup.entry_of(client, entry)
             progress = scheduled.progress(self.round, now, setup.scenario.rounds)
             for attack in scheduled.attacks_at(progress):
                 if attack.overrides("delay"):
-                    seconds = _checked_delay(attack.kind, attack.delay(now, seconds))
+                    seconds = _checked_delay(
+                        f"the attack {attack.kind}", attack.delay(now, seconds)
+                    )
                     # Rounded, so that attackers who aim at one moment all hit it.
                     arrives_at = max(now, round(now + seconds, TIME_DIGITS))
 
@@ -161,10 +169,9 @@ class Scheduler:
 
     def _may_keep_state(self, job: Job) -> bool:
         """If so, the client's next job has to wait for this one's upload."""
-        keeps_optimizer = self.setup.train_of(job.client, attacked=False).keep_optimizer
-        return bool(
-            self.setup.plan.stateful or keeps_optimizer or job.state or job.entry is not None
-        )
+        train = self.setup.train_of(job.client, attacked=False)
+        keeps = train.keep_optimizer or train.algorithm.keeps_state
+        return bool(self.setup.plan.stateful or keeps or job.state or job.entry is not None)
 
     def snapshot(self) -> State:
         """Pending jobs are stored without their uploads, which a resumed run computes again."""
@@ -191,7 +198,7 @@ class Scheduler:
                 self.queue.submit(job)
 
 
-def _checked_delay(attack: str, seconds: float) -> float:
+def _checked_delay(source: str, seconds: float) -> float:
     if not isfinite(seconds):
-        raise RunError(f"the attack {attack} gave a delay of {seconds}.")
+        raise RunError(f"{source} gave a delay of {seconds}.")
     return max(0.0, float(seconds))

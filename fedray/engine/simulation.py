@@ -4,7 +4,7 @@ from dataclasses import asdict
 from statistics import fmean
 
 from fedray.config.setup import Setup
-from fedray.core.arrays import State
+from fedray.core.arrays import Array, State
 from fedray.core.jobs import Workers
 from fedray.core.phases import Phases
 from fedray.core.records import RoundRecord, UpdateRecord
@@ -28,9 +28,11 @@ class Simulation:
         self.phases, self.queue = Phases(), WorkQueue(setup, workers, exchange.result_bytes)
         self.scheduler = Scheduler(setup, self.queue, self.phases)
         self.evaluator = Evaluator(setup, self.queue, self.phases, exchange.version.nbytes)
-        self.upload_attacks = UploadAttacks(setup, exchange.layout.size)
-        self.aggregator = Aggregator(setup, exchange, self.scheduler)
         self.protocol_state: State = {}
+        self.aggregator = Aggregator(setup, exchange, self.scheduler, self.protocol_state)
+        self.upload_attacks = UploadAttacks(setup, exchange.layout.size, self.aggregator)
+        self.vectors: dict[int, Array] = {}
+        """The updates of recorded rounds. Whoever stores them empties it."""
         self.detection = Detection()
         self.round = 0
         """Rounds that have ended."""
@@ -50,19 +52,27 @@ class Simulation:
         self.queue.open_round(self.round + 1, download)
         self.round += 1
         self.scheduler.open_round(self.round, self.evaluator.latest_metrics)
+        self.aggregator.open_round(self.round)
         result, chain_state, norms = self._collect_and_judge()
+        if (recorded := self.scenario.record.updates) and self.round in recorded:
+            rows = self.scheduler.buffer.rows[:, : self.exchange.layout.size]
+            self.vectors[self.round] = rows.cpu().numpy().copy()
         self._check_divergence(result)
         with self.phases("aggregation"):
-            if not self.aggregator.apply(self.round, result, chain_state):
+            if not self.aggregator.apply(result, chain_state):
                 self.diverged = "the model would no longer be finite"
 
-        updates = self._update_records(result, norms)
+        logged = {name: values.tolist() for name, values in result.logged.items()}
+        columns = {name: values for name, values in logged.items() if isinstance(values, list)}
+        updates = self._update_records(result, norms, columns)
         record = self._round_record(updates, download.nbytes)
+        record |= {name: value for name, value in logged.items() if name not in columns}
         if reason := self.diverged or result.skipped:
             record["skipped"] = reason
+        self.aggregator.close_round()
         self.scheduler.close_round(result.feedback)
         self.scheduler.attacks.close_round(updates)
-        self.upload_attacks.close_round()
+        self.upload_attacks.close_round(updates)
         for stage, count in result.passed.items():
             self.passed[stage] = self.passed.get(stage, 0) + count
         if result.judged:
@@ -83,7 +93,7 @@ class Simulation:
                 uploads, rows = scheduler.uploads[judged:], scheduler.buffer.rows[judged:]
                 self.upload_attacks.rewrite(self.round, uploads, rows)
             with self.phases("aggregation"):
-                result, chain_state, norms = self.aggregator.judge(self.round, self.protocol_state)
+                result, chain_state, norms = self.aggregator.judge()
             judged = len(scheduler.arrived)
             if result.shortfall:
                 protocol.collect_more(scheduler, result.shortfall)
@@ -100,8 +110,11 @@ class Simulation:
         if len(self.non_finite_clients) >= min(enough, len(self.setup.population)):
             self.diverged = "every update is non-finite"
 
-    def _update_records(self, result: ChainResult, norms: list[float]) -> list[UpdateRecord]:
-        records, any_filter = [], result.judged
+    def _update_records(
+        self, result: ChainResult, norms: list[float], columns: dict[str, list[float]]
+    ) -> list[UpdateRecord]:
+        records: list[UpdateRecord] = []
+        any_filter = result.judged
         for upload, norm, stage in zip(
             self.scheduler.uploads, norms, result.rejected_by, strict=True
         ):
@@ -112,7 +125,10 @@ class Simulation:
             sent = norm, upload.loss, upload.attack, upload.fell_back
             curve = upload.report.get("losses") if upload.report else None
             judged = accepted, stage, None if curve is None else list(map(float, curve))
-            records.append(UpdateRecord(self.round, job.client, *times, *sent, *judged))
+            logged = {name: own[len(records)] for name, own in columns.items()} if columns else None
+            records.append(
+                UpdateRecord(self.round, job.client, *times, *sent, *judged, job.serial, logged)
+            )
         return records
 
     def _round_record(self, updates: list[UpdateRecord], download_bytes: int) -> RoundRecord:
@@ -151,7 +167,7 @@ class Simulation:
         self.scheduler.restore(state["scheduler"])
         self.aggregator.restore(state["aggregator"])
         self.upload_attacks.restore(state["upload_attacks"])
-        self.protocol_state = state["protocol"]
+        self.protocol_state.update(state["protocol"])
         self.evaluator.restore(state["evaluator"])
         self.detection = Detection(**state["detection"])
         self.non_finite_clients = state["non_finite_clients"]

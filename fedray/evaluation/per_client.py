@@ -47,3 +47,14 @@ def scored_locals(model: nn.Module, states: Mapping[int, State]) -> list[Array]:
 
 def mean_metrics(scores: list[Metrics]) -> Metrics:
     return {name: fmean(metrics[name] for metrics in scores) for name in scores[0]}
+
+
+def accuracy_for_labels(outputs: Array, labels: Array, own: Array) -> list[float]:
+    """The accuracy on held-out rows that are weighted to the mix of a client's `own` labels.
+
+    The list is empty if no held-out row has any of its classes.
+    """
+    right = (outputs.argmax(axis=1) == labels) & ~np.isnan(outputs).any(axis=1)
+    wanted, present = (np.bincount(one, minlength=outputs.shape[1]) for one in (own, labels))
+    weights = wanted[labels] / present[labels]
+    return [float(np.average(right, weights=weights))] if weights.any() else []

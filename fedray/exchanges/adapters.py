@@ -1,6 +1,8 @@
 """The base of the exchanges that train a small part of a pretrained model."""
 
+import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,7 +13,7 @@ from fedray.core.errors import InputError
 from fedray.exchanges.deltas import WeightExchange
 from fedray.models.hf import Hf
 from fedray.models.transformer import Classifier
-from fedray.tasks.text.task import TextTask
+from fedray.models.vision import PREPROCESSOR
 
 
 class Adapters(WeightExchange):
@@ -24,7 +26,9 @@ class Adapters(WeightExchange):
     def arrange(self, setup: Setup, model: nn.Module) -> Classifier:
         settings = setup.scenario.model
         if not isinstance(settings, Hf) or not isinstance(model, Classifier):
-            message = f"{self.kind} needs `model: {{kind: hf}}` and sentences to classify."
+            message = (
+                f"{self.kind} needs `model: {{kind: hf}}` and sentences or images to classify."
+            )
             raise InputError(message, ("exchange", "kind"))
         if settings.tune != "all" or settings.last_blocks:
             key = "model", "last_blocks" if settings.last_blocks else "tune"
@@ -33,6 +37,10 @@ class Adapters(WeightExchange):
 
 
 def tokenizer_saver(setup: Setup) -> Callable[[Path], object]:
-    assert isinstance(setup.task, TextTask) and setup.task.pretrained is not None
-    save: Callable[[Path], object] = setup.task.pretrained.tokenizer().save_pretrained
+    """For images, it saves the settings of their preprocessing."""
+    files = setup.task.pretrained
+    assert files is not None
+    if setup.task.image_shape:
+        return partial(shutil.copy, files.folder / PREPROCESSOR)
+    save: Callable[[Path], object] = files.tokenizer().save_pretrained
     return save

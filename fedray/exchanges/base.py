@@ -11,6 +11,7 @@ from fedray.core.arrays import Array, State
 from fedray.core.jobs import ClientBuilder, EvaluationJob
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
+from fedray.exchanges.server_model import ServerModel
 from fedray.tasks.task import Metrics
 
 
@@ -44,8 +45,8 @@ class ExchangeServer(Protocol):
         """
         ...
 
-    def trusted_update(self, round_: int) -> Tensor:
-        """The update that the server trains on its trusted rows."""
+    def server_model(self) -> ServerModel | None:
+        """A new one, if there is a global model."""
         ...
 
     def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:

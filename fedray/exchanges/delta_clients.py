@@ -1,19 +1,25 @@
 """The workers' half of the exchanges that upload weight deltas."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
+import torch
 from torch import Tensor, nn
 
 from fedray.config.setup import Setup
 from fedray.core.arrays import State
-from fedray.core.devices import to_host
+from fedray.core.devices import as_tensor, on_device, to_host
+from fedray.core.errors import RunError
 from fedray.core.jobs import EvaluationJob, Job, Measurement, Upload, Versions, grouped
+from fedray.core.payload import VARIATES
 from fedray.core.settings import updated
+from fedray.core.shapes import checked_like
+from fedray.core.state import copy_state
 from fedray.core.streams import stream, torch_seeded
 from fedray.exchanges.local_training import attack_states, trainer_choice, training_job
 from fedray.tasks.task import Chunk
+from fedray.training.algorithm import ClientView
 from fedray.training.choice import Trainer
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.sequential import SequentialTrainer
@@ -21,11 +27,14 @@ from fedray.training.settings import Train
 
 
 class DeltaClients:
-    """A client's state may hold its `optimizer`, `local` tensors and what its `attacks` keep."""
+    """A client's state may hold its `optimizer`, `local` tensors, a `personal` model, and what its
+    `algorithm` and its `attacks` keep.
+    """
 
     def __init__(self, setup: Setup, new_model: Callable[[], nn.Module], device: str) -> None:
         self.setup, self.new_model = setup.on(device), new_model
         self.task, self.longest = self.setup.task, int(setup.population.sizes.max())
+        self.variates = setup.plan.payload.sizes.get(VARIATES, 0)
         self.trainers: dict[tuple[object, ...], Trainer] = {}
         self._sequential: SequentialTrainer | None = None
 
@@ -56,14 +65,16 @@ class DeltaClients:
         return uploads
 
     def evaluate(self, jobs: Sequence[EvaluationJob], versions: Versions) -> list[Measurement]:
-        """A job's state may hold a client's `local` tensors, and a `trigger` that was learned."""
+        """A job's state may hold a client's `local` tensors or `personal` model, and a `trigger`
+        that was learned.
+        """
         split, done, found = self.setup.scenario.evaluate.split, [], []
         model = self.for_evaluation.model
         has_buffers = self.for_evaluation.layout.buffers or any(True for _ in model.buffers())
         reloads = has_buffers and not getattr(model, "stateless", False)
         for group in grouped(jobs, lambda job: (job.version, id(job.state))):
             state, chunks = group[0].state or {}, [self.chunks[job.part] for job in group]
-            weights = self.weights_of(versions[group[0].version])
+            weights = state.get("personal", self.weights_of(versions[group[0].version]))
             trigger = state.get("trigger", self.task.trigger)
             measuring = self.task.measure(model, split, chunks, trigger)
             for job in group:
@@ -80,21 +91,9 @@ class DeltaClients:
     def chunks(self) -> list[Chunk]:
         return self.task.chunks(self.setup.scenario.evaluate.split)
 
-    def trusted_update(self, round_: int, version: Tensor) -> Tensor:
-        """What the server trains on its own rows: as many as the median client has."""
-        scenario, task = self.setup.scenario, self.task
-        rng, trusted = stream(scenario.seed, "trusted", round_), task.splits["trusted"]
-        rows = np.resize(rng.permutation(len(trusted)), int(np.median(self.setup.population.sizes)))
-        settings = scenario.train.after(round_ - 1, scenario.rounds)
-        training = TrainingJob(self.weights_of(version), rows, rng)
-        training.add_augmentation(settings, scenario.seed, "trusted", round_)
-        context = TrainingContext(settings, trusted, task.loss, len(rows))
-        self.sequential.train([training], context, changes=True)
-        return training.trained[: self.sequential.layout.size]
-
     def weights_of(self, version: Tensor) -> Tensor:
         """The part of a version that training changes. Any other part is put into effect."""
-        return version
+        return version[: -self.variates] if self.variates else version
 
     def _batching_key(self, job: Job) -> object:
         settings = self.setup.train_of(job.client, job.entry is not None)
@@ -125,19 +124,70 @@ class DeltaClients:
             training_job(setup, job, starts[job.version], optimizer)
             for job, optimizer in zip(jobs, optimizers, strict=True)
         ]
-        context = TrainingContext(settings, self.task.splits["train"], self.task.loss, self.longest)
+        loss, algorithm = settings.loss_for(self.task), settings.algorithm
+        context = TrainingContext(settings, self.task.splits["train"], loss, self.longest)
+        if not algorithm.can_stack:
+            for job, training in zip(jobs, trainings, strict=True):
+                training.view = self._client_view(job, versions[job.version])
+        if self.variates and out is None:
+            out = torch.empty(len(jobs), setup.plan.payload.size, device=self.task.device)
+        rows = out[:, : -self.variates] if out is not None and self.variates else out
 
-        uploads = []
-        for place in self._trainer(settings).train(trainings, context, out, changes=True):
+        uploads: list[Upload] = []
+        for place in self._trainer(settings).train(trainings, context, rows, changes=True):
             job, training, previous = jobs[place], trainings[place], optimizers[place]
             state = attack_states(training) if training.attack_states else {}
             if optimizer := training.optimizer or previous:
                 state["optimizer"] = optimizer
             if training.local is not None:
                 state["local"] = training.local
+            if job.state or training.view or algorithm.is_personal:
+                state |= self._algorithm_state(job, training, context)
+            values = training.trained
+            if out is not None and self.variates:
+                self._write_sent(training, (values := out[len(uploads)])[-self.variates :])
             report = training.report and self._as_reported(training.report, job, versions)
-            uploads.append(Upload(job, training.trained, training.loss, state or None, report))
+            uploads.append(Upload(job, values, training.loss, state or None, report))
         return uploads
+
+    def _client_view(self, job: Job, version: Tensor) -> ClientView:
+        state = copy_state((job.state or {}).get("algorithm", {}), "", clone=lambda _: True)
+        view = ClientView(on_device(state, self.task.device))
+        if self.variates:
+            received = version[-self.variates :].to(self.task.device, copy=True)
+            view.received = self.sequential.layout.split(received)
+        return view
+
+    def _algorithm_state(self, job: Job, training: TrainingJob, context: TrainingContext) -> State:
+        """What an attacker's own algorithm does not use stays as it was."""
+        kept = {
+            key: one for key, one in (job.state or {}).items() if key in ("algorithm", "personal")
+        }
+        if training.view and training.view.state:
+            kept["algorithm"] = copy_state(training.view.state, "an algorithm's `view.state`")
+        algorithm = context.settings.algorithm
+        if algorithm.is_personal and job.entry is None:
+            download = self.sequential.layout.split(training.weights.to(self.task.device))
+            seed, identity = self.setup.scenario.seed, ("personal", job.client, job.number)
+            start = as_tensor(kept.get("personal", training.weights))
+            own = TrainingJob(start, training.rows, stream(seed, *identity))
+            own.add_augmentation(context.settings, seed, *identity)
+            own.steer = lambda trainee: [algorithm.personalize(trainee.parameters, download)]
+            settings = updated(context.settings.without_client_state(), report_losses=False)
+            self.sequential.train([own], replace(context, settings=settings))
+            kept["personal"] = own.trained
+        return kept
+
+    def _write_sent(self, training: TrainingJob, row: Tensor) -> None:
+        """An attacker who trains with another algorithm sends zeros."""
+        parts = self.sequential.layout.split(row.zero_())
+        if training.view and (sent := training.view.sent):
+            if len(sent) != len(parts):
+                raise RunError(
+                    f"`view.sent` must have a tensor for each of {len(parts)} parameters."
+                )
+            for part, tensor in zip(parts, sent, strict=True):
+                part.copy_(checked_like(part, tensor, "an algorithm, in `view.sent`,"))
 
     def _as_reported(self, report: State, job: Job, versions: Versions) -> State:
         def honest() -> State:
@@ -148,7 +198,12 @@ class DeltaClients:
         return report
 
     def _trainer(self, settings: Train) -> Trainer:
-        key = settings.path, settings.max_grad_norm is None, settings.algorithm.stackable
+        key = (
+            settings.path,
+            settings.max_grad_norm is None,
+            settings.algorithm.can_stack,
+            not settings.loss,
+        )
         if key not in self.trainers:
             model = self.new_model()
             choice = trainer_choice(self.setup, model, settings)

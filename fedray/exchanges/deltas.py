@@ -1,7 +1,7 @@
 """Clients download a model and upload their change to it."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fedray.config.exchange import ExchangePlan
 from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
-from fedray.core.buffers import BufferReset
+from fedray.core.buffers import BufferReset, batch_norms
 from fedray.core.errors import InputError, under
 from fedray.core.jobs import ClientBuilder, EvaluationJob
 from fedray.core.layout import (
@@ -22,12 +22,15 @@ from fedray.core.layout import (
     flatten,
     local_tensors,
 )
+from fedray.core.payload import VARIATES, Payload
 from fedray.core.streams import stream, torch_seeded
 from fedray.core.updates import Updates
 from fedray.evaluation.per_client import mean_local, mean_metrics, scored_locals, with_local
 from fedray.exchanges.base import Evaluation, Exchange
 from fedray.exchanges.delta_clients import DeltaClients
 from fedray.exchanges.local_training import first_crafted, kept_by_attacks, trainer_choice
+from fedray.exchanges.personal import personal_evaluation
+from fedray.exchanges.server_model import ServerModel
 from fedray.tasks.task import ClientSample, Metrics
 from fedray.training.choice import check_batch_norm
 
@@ -87,9 +90,21 @@ class WeightExchange(Exchange):
         leak = "buffers such as BatchNorm's statistics get no noise" if layout.buffers else None
         leak = "the clients' own tensors are stored" if local_tensors(model) else leak
         stack = max(choice.width for choice in choices.values())
-        stateful, elastic = bool(local_tensors(model)), choices["clients"].elastic
+        payload, algorithm = layout.payload, scenario.train.algorithm
+        if algorithm.overrides("broadcast"):
+            payload = Payload({**payload.sizes, VARIATES: layout.size})
+            leak = "the control variates are a second release of each client's data"
+        if algorithm.is_personal:
+            leak = "the clients' own models are scored"
         return ExchangePlan(
-            layout.payload, trainers, frozen, leak, stack, stateful, elastic=elastic
+            payload,
+            trainers,
+            frozen,
+            leak,
+            stack,
+            stateful=bool(local_tensors(model)),
+            elastic=choices["clients"].elastic,
+            has_batch_norm=bool(batch_norms(model)),
         )
 
 
@@ -109,7 +124,8 @@ class DeltaServer:
         assert isinstance(setup.scenario.exchange, WeightExchange)
         self.setup, self.model, self.weight_exchange = setup, model, setup.scenario.exchange
         self.layout, self.reset_buffers = Layout.of(model), BufferReset(model)
-        self.version = flatten(model).to(setup.server_device)
+        variates = torch.zeros(setup.plan.payload.sizes.get(VARIATES, 0))
+        self.version = torch.cat([flatten(model), variates]).to(setup.server_device)
         self.result_bytes = self.version.nbytes
         self.optimizer: State = {}
         self.states: Mapping[int, State] = {}
@@ -144,15 +160,14 @@ class DeltaServer:
 
     def current_model(self) -> nn.Module:
         self.reset_buffers()
-        assign(self.model, self.version.cpu())
+        assign(self.model, self.version[: self.layout.payload.size].cpu())
         return self.model
 
-    def trusted_update(self, round_: int) -> Tensor:
-        return self._own_trainer.trusted_update(round_, self.version)
+    def server_model(self) -> ServerModel:
+        def trainers() -> DeltaClients:
+            return self.trainers()(self.setup.server_device)
 
-    @cached_property
-    def _own_trainer(self) -> DeltaClients:
-        return self.trainers()(self.setup.server_device)
+        return ServerModel(self.setup, trainers, lambda: self.version)
 
     def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:
         task, self.states, chunks = self.setup.task, states, self.chunks
@@ -167,13 +182,14 @@ class DeltaServer:
             for serial, (state, (index, chunk)) in enumerate(parts)
         ]
 
-        def merge(found: list[Array]) -> Metrics:
-            split, starts = self.setup.scenario.evaluate.split, range(0, len(found), len(chunks))
-            return mean_metrics(
-                [task.merge(split, chunks, found[i : i + len(chunks)]) for i in starts]
-            )
+        personal = personal_evaluation(self.setup, round_, states, chunks, first=len(jobs))
 
-        return Evaluation(jobs, merge)
+        def merge(found: list[Array]) -> Metrics:
+            split, starts = self.setup.scenario.evaluate.split, range(0, len(jobs), len(chunks))
+            scores = [task.merge(split, chunks, found[i : i + len(chunks)]) for i in starts]
+            return mean_metrics(scores) | personal.merge(found[len(jobs) :])
+
+        return Evaluation(jobs + personal.jobs, merge)
 
     def result(self) -> dict[str, Array]:
         with with_local(self.current_model(), mean_local(self.states)):

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from fedray.models.transformer import Classifier
+from fedray.tasks.pretrained import transformers
 from fedray.tasks.task import Task
-from fedray.tasks.text.pretrained import transformers
 from fedray.tasks.text.task import TextTask
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.settings import Train

@@ -51,6 +51,7 @@ def training_job(setup: Setup, job: Job, weights: Tensor, optimizer: State | Non
         rng=stream(seed, "poison", client, job.number),
         classes=len(task.classes),
         trigger=task.trigger,
+        client=client,
         rank=int(np.searchsorted(members, client)),
         round=job.version + 1,
         loss=task.loss,

@@ -156,7 +156,9 @@ class LogitClients:
         ]
 
     def _private(self, settings: Train) -> TrainingContext:
-        return TrainingContext(settings, self.task.splits["train"], self.task.loss, self.longest)
+        return TrainingContext(
+            settings, self.task.splits["train"], settings.loss_for(self.task), self.longest
+        )
 
     def _score(
         self, trainer: CachedTrainer, job: EvaluationJob, distilled: State, state: State

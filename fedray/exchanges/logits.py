@@ -185,8 +185,8 @@ class LogitServer:
         self.version = parts["logits"].clone()
         return True
 
-    def trusted_update(self, round_: int) -> Tensor:
-        raise NotImplementedError("stages that need it are refused with logits")
+    def server_model(self) -> None:
+        return None
 
     def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:
         """Each honest client distils a copy of its model, which is scored. The last is stored."""

@@ -17,7 +17,7 @@ from fedray.core import geometry
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
 from fedray.core.jobs import Job
-from fedray.core.layout import Layout, assign, trainable
+from fedray.core.layout import Layout, assign, trainable, travelling_buffers
 from fedray.core.settings import BelowOne, Count, Positive
 from fedray.core.updates import Updates
 from fedray.exchanges.adapters import Adapters, tokenizer_saver
@@ -25,6 +25,7 @@ from fedray.exchanges.delta_clients import DeltaClients
 from fedray.exchanges.deltas import DeltaServer
 from fedray.models.hf import Hf
 from fedray.models.transformer import Classifier, Flattened, PickledModel, saved
+from fedray.models.vision import ImageClassifier
 
 ADAPTER = "default"
 RESIDUAL = "residual"
@@ -62,7 +63,7 @@ class Lora(Adapters):
         if isinstance(classifier.network, Flattened):
             raise InputError("peft needs the `pooled` head.", ("model", "head"))
         config = peft.LoraConfig(
-            task_type="SEQ_CLS",
+            task_type=None if isinstance(classifier, ImageClassifier) else "SEQ_CLS",
             r=self.rank,
             lora_alpha=self.alpha,
             lora_dropout=self.dropout,
@@ -77,7 +78,11 @@ class Lora(Adapters):
             raise InputError(f"peft says: {error}"[:300], ("exchange", "targets")) from error
         for layer in adapted_layers(classifier).values():
             if not layer.lora_A:
-                raise InputError("only linear layers can be targets.", ("exchange", "targets"))
+                raise InputError(
+                    "only linear layers and convolutions can be targets.", ("exchange", "targets")
+                )
+            if self.aggregation == "exact" and layer.weight.ndim != 2:
+                raise InputError("exact aggregation needs linear layers.", ("exchange", "targets"))
             layer.lora_A.requires_grad_(self.aggregation != "frozen_a")
         return classifier
 
@@ -85,6 +90,7 @@ class Lora(Adapters):
         """A frozen A is stored too, although it is never uploaded, as B is useless without it."""
         named = model.named_parameters()
         tensors = {name: p.detach() for name, p in named if p.requires_grad or "lora_A" in name}
+        tensors |= travelling_buffers(model)
         return tensors | {name: value for name, value in model.named_buffers() if name == RESIDUAL}
 
     def arrange(self, setup: Setup, model: nn.Module) -> Classifier:
@@ -110,7 +116,12 @@ class Lora(Adapters):
                     raise InputError(message, ("defense", index))
             if scenario.protocol.divisor is not None:
                 raise InputError("exact aggregation needs `fixed`.", ("protocol", "sampling"))
-            return replace(super().plan(setup), leak="the residual is made from single updates")
+            if len((plan := super().plan(setup)).payload.sizes) > 1:
+                message = (
+                    f"exact aggregation takes weights alone, and an upload has {plan.payload}."
+                )
+                raise InputError(message, ("exchange", "aggregation"))
+            return replace(plan, leak="the residual is made from single updates")
         return super().plan(setup)
 
     def server(self, setup: Setup) -> "LoraServer":
@@ -127,6 +138,9 @@ def _default_targets(network: Any) -> list[str] | None:
     body = {
         layer for layer in network.base_model.modules() if isinstance(layer, nn.Linear | Conv1D)
     }
+    if not body:
+        message = "this model's body has no linear layer. Name its convolutions."
+        raise InputError(message, ("exchange", "targets"))
     names = [name for name, layer in network.named_modules() if layer in body]
     return [name for name in names if QUERY_AND_VALUE.fullmatch(name.rpartition(".")[2])] or names
 
@@ -219,7 +233,8 @@ class ExactServer(LoraServer):
             name.removeprefix("network.base_model.model."): change.shape[1]
             for name, change in changes.items()
         }
-        wide = Classifier(deepcopy(self.model).network.unload(), self.model.autocast)
+        wide = deepcopy(self.model)
+        wide.network = wide.network.unload()
         wide = self.exchange.adapt(wide, rank_pattern=ranks, alpha_pattern=ranks)
         for name, layer in adapted_layers(wide).items():
             layer.lora_A[ADAPTER].weight.copy_(torch.eye(layer.in_features))

@@ -35,6 +35,7 @@ from fedray.exchanges.delta_clients import DeltaClients
 from fedray.exchanges.deltas import DeltaServer
 from fedray.exchanges.emulator import distil_emulator
 from fedray.models.transformer import Classifier, saved
+from fedray.models.vision import ImageClassifier
 from fedray.tasks.task import Metrics, Task
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.sequential import SequentialTrainer
@@ -79,6 +80,8 @@ class Offsite(Adapters):
         return [round(index * (middle - 1) / (count - 1)) for index in range(count)]
 
     def adapt(self, classifier: Classifier) -> Classifier:
+        if isinstance(classifier, ImageClassifier):
+            raise InputError("offsite tuning is for sentences. Use `lora`.", ("exchange", "kind"))
         blocks = getattr(*classifier.blocks())
         classifier.network.base_model.requires_grad_(False)
         for block in (*blocks[: self.adapter_blocks], *blocks[-self.adapter_blocks :]):

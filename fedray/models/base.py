@@ -13,6 +13,8 @@ from fedray.core.kinds import Family, Kind
 from fedray.core.layout import named_tensors
 from fedray.core.shapes import described
 from fedray.core.streams import stream, torch_seeded
+from fedray.core.targets import Call
+from fedray.models.one_logit import allow_one_logit
 from fedray.tasks.task import Task
 
 MODELS = Family("models", "model", default="mlp")
@@ -66,7 +68,9 @@ class Model(Kind):
         model.float()
         if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
             # Lazy modules get their shapes from a first batch, and draw their weights then.
-            task.try_batch(model, training=False)
+            task.try_batch(model, training=False, check_outputs=False)
+        if not type(self).__module__.startswith("fedray.") or isinstance(self, Call):
+            allow_one_logit(model, task)
         return model
 
 

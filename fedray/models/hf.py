@@ -1,4 +1,4 @@
-"""Pretrained language models, to classify sentences or to predict the next token."""
+"""Pretrained models, to classify sentences or images, or to predict the next token."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,24 +10,25 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedray.core.errors import InputError, under
-from fedray.core.layout import trainable
+from fedray.core.layout import trainable, travelling_buffers
 from fedray.core.paths import FolderOrName
 from fedray.core.settings import Count, Whole, updated
 from fedray.core.streams import torch_seeded
 from fedray.models.base import Model
 from fedray.models.decoder import Decoder, Subwords
 from fedray.models.transformer import Classifier, Flattened, PickledModel, Transformer
+from fedray.models.vision import ImageClassifier, Preprocessing
+from fedray.tasks import pretrained
 from fedray.tasks.next_token.data import Untokenised
-from fedray.tasks.next_token.task import NextTokenTask
 from fedray.tasks.task import Examples, Task
-from fedray.tasks.text import pretrained
 from fedray.tasks.text.task import PADDING, TextTask
 
+IMAGE_MODELS = "name one such as microsoft/resnet-50."
 SpecialToken = Literal["bos_token", "eos_token", "unk_token", "pad_token", "mask_token"]
 
 
 class Hf(Model):
-    """A pretrained transformer: with a new head for `text`, or a decoder for `authored_text`."""
+    """A pretrained model: a classifier of `text` or images, or a decoder for `authored_text`."""
 
     kind: str = "hf"
     libraries: ClassVar[tuple[str, ...]] = ("transformers",)
@@ -42,6 +43,8 @@ class Hf(Model):
     """Freeze the embeddings and all but this many blocks at the end."""
     max_length: Annotated[int, Field(ge=4, le=32_768)] = 128
     """The length in tokens at which sentences to classify are truncated."""
+    image_size: Annotated[int, Field(ge=8, le=4096)] | None = None
+    """Images are scaled to this side; by default the one that the model was trained with."""
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
     """The precision of matrix products. Weights and uploads stay in float32. `auto` is bfloat16
     where the device has instructions for it; elsewhere that is many times slower than float32. The
@@ -61,8 +64,10 @@ class Hf(Model):
         return updated(self, precision="bfloat16" if has_bfloat16() else "float32")
 
     def adapt(self, task: Task) -> Task:
+        if not isinstance(task, Untokenised) and task.image_shape and task.classifies:
+            return self._for_images(task)
         if not isinstance(task, TextTask | Untokenised):
-            raise InputError("this model needs `data: {kind: text}` or `authored_text`.")
+            raise InputError("this model needs images, `data: {kind: text}` or `authored_text`.")
         files = self._files()
         try:
             config, tokenizer = files.config(), files.tokenizer()
@@ -92,6 +97,29 @@ class Hf(Model):
             description=task.description | noted,
         )
 
+    def _for_images(self, task: Task) -> Task:
+        if getattr(task, "normalization", None):
+            raise InputError(
+                "normalises images itself, so give it pixels between 0 and 1.", ("kind",)
+            )
+        if self.name == type(self).model_fields["name"].default:
+            raise InputError(f"this model needs text. For images, {IMAGE_MODELS}", ("name",))
+        if self.head != "pooled":
+            raise InputError("must be `pooled` for images.", ("head",))
+        files = self._files()
+        try:
+            known = (
+                type(files.config())
+                in pretrained.transformers().MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+            )
+        except (OSError, ValueError, ImportError) as error:
+            raise InputError(f"can't load {self.name}: {error}", ("name",)) from error
+        if not known:
+            message = f"{self.name} classifies no images. To do so, {IMAGE_MODELS}"
+            raise InputError(message, ("name",))
+        noted = task.description | {"pretrained_sha256": files.fingerprint}
+        return replace(task, pretrained=files, description=noted)
+
     def _files(self) -> pretrained.Pretrained:
         trusted, tokens = self.trust_remote_code, tuple(self.special_tokens.items())
         folder = pretrained.fetch(self.name, self.revision, trusted, self.allow_pickle)
@@ -120,13 +148,14 @@ class Hf(Model):
         return self._assemble(task, with_weights=True)
 
     def create(self, task: Task, rng: np.random.Generator) -> Transformer:
-        # These models' buffers are constant, so no second copy is needed to find changing ones.
+        # Only BatchNorm changes these models' buffers, so no second copy is needed to find out.
         with torch_seeded(rng):
             return self.build(task).float()
 
     def stored_tensors(self, model: nn.Module) -> dict[str, Tensor]:
         """Frozen weights are left out, as the pretrained model's files have them."""
-        return {name: tensor.detach() for name, tensor in trainable(model).items()}
+        trained = {name: tensor.detach() for name, tensor in trainable(model).items()}
+        return trained | travelling_buffers(model)
 
     def pickled(self, model: nn.Module) -> PickledModel:
         return PickledModel(model)
@@ -139,7 +168,12 @@ class Hf(Model):
         network, autocast = self._network(task, with_weights), self.precision == "bfloat16"
         if self.head == "flattened":
             network = Flattened(network, self.max_length, len(task.classes))
-        model = (Classifier if task.classifies else Decoder)(network, autocast)
+        model: Transformer
+        if task.image_shape and task.pretrained:
+            preprocessing = Preprocessing.read(task.pretrained.folder, self.image_size)
+            model = ImageClassifier(network, autocast, task.image_shape, preprocessing)
+        else:
+            model = (Classifier if task.classifies else Decoder)(network, autocast)
         if isinstance(model, Decoder) and with_weights:
             model.check_head()
         if self.tune == "head" or self.last_blocks:
@@ -153,17 +187,20 @@ class Hf(Model):
         return model
 
     def _network(self, task: Task, with_weights: bool) -> Any:
-        files = task.pretrained if isinstance(task, TextTask | NextTokenTask) else None
+        files = task.pretrained
         if files is None or files.name != self.name:
             raise InputError("all clients must read the same tokens, and so share `model.name`.")
-        library, config, tokenizer = pretrained.transformers(), files.config(), files.tokenizer()
-        config.pad_token_id, config.use_cache = tokenizer.pad_token_id, False
+        library, config = pretrained.transformers(), files.config()
+        tokenizer = None if task.image_shape else files.tokenizer()
+        if tokenizer is not None:
+            config.pad_token_id, config.use_cache = tokenizer.pad_token_id, False
         auto = library.AutoModelForCausalLM
         if task.classifies:
             config.id2label = dict(enumerate(task.classes))
             config.label2id = {name: index for index, name in enumerate(task.classes)}
             pooled = self.head == "pooled"
             auto = library.AutoModelForSequenceClassification if pooled else library.AutoModel
+            auto = library.AutoModelForImageClassification if task.image_shape else auto
         options = {"dtype": torch.float32, "trust_remote_code": self.trust_remote_code}
         try:
             network = (
@@ -174,6 +211,8 @@ class Hf(Model):
         except ValueError as error:
             message = f"{self.name} can't do this task: {error}"[:300]
             raise InputError(message, ("name",)) from error
+        if tokenizer is None:
+            return network
         rows = max(config.vocab_size, len(tokenizer)) + self.extra_tokens
         if rows > config.vocab_size:
             network.resize_token_embeddings(rows, mean_resizing=False)

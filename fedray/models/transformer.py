@@ -53,7 +53,7 @@ class Flattened(nn.Module):
 
 
 class Transformer(nn.Module):
-    """A pretrained network that reads padded token ids."""
+    """A pretrained network of the transformers library."""
 
     one_by_one_because = "its batches differ in length"
     stateless = True
@@ -69,13 +69,13 @@ class Transformer(nn.Module):
 
     def blocks(self) -> tuple[nn.Module, str]:
         """The module that holds the list of transformer blocks, and the list's name there."""
-        count = self.network.config.num_hidden_layers
+        count = getattr(self.network.config, "num_hidden_layers", None)
         for holder in self.network.base_model.modules():
             for name, child in holder.named_children():
                 if isinstance(child, nn.ModuleList) and len(child) == count:
                     return holder, name
         with under("model", root=True):
-            raise InputError(f"this model has no list of {count} separate blocks.", ("name",))
+            raise InputError("this model has no single list of its blocks.", ("name",))
 
 
 class Classifier(Transformer):

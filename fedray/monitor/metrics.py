@@ -77,13 +77,22 @@ class RunMetrics:
         for direction in ("up", "down"):
             values["transferred_bytes", "direction", direction] += record[f"bytes_{direction}"]
         for name in record.keys() - ROUND_FIELDS:
-            if not name.startswith("client_"):
-                value = np.nan if record[name] is None else record[name]
-                values[re.sub(r"[^a-zA-Z0-9_]", "_", name),] = value
+            if "." in name or not name.startswith("client_"):
+                values[_metric_name(name),] = np.nan if record[name] is None else record[name]
 
     def _updates(self, updates: list[UpdateRecord], last_round: int) -> None:
         active = {one.client for one in updates if one.round == last_round and one.attack}
         self.values["active_attackers",] = len(active)
+        logged: dict[tuple[str, ...], list[float]] = defaultdict(list)
+        for update in (one for one in updates if one.logged and one.round == last_round):
+            for name, value in (update.logged or {}).items():
+                key = (
+                    f"{_metric_name(name)}_mean",
+                    "updates",
+                    "attacked" if update.attack else "honest",
+                )
+                logged[key] += [] if np.isnan(value) else [value]
+        self.values |= {key: sum(found) / len(found) for key, found in logged.items() if found}
         for update in updates:
             if update.rejected_by:
                 self.values["rejected_updates", "stage", update.rejected_by] += 1
@@ -102,7 +111,7 @@ class RunMetrics:
             values["accepted_updates", "stage", stage] += count
         for name, rate in telemetry.detection.items():
             if rate is not None:
-                values[f"detection_{name}",] = rate
+                values[_metric_name(f"detection_{name}"),] = rate
         values["actors",], values["gpu_memory_bytes",] = telemetry.actors, telemetry.gpu_bytes
         values["actor_restarts",] += telemetry.actor_restarts
         values["actor_seconds",] += telemetry.actors * sum(telemetry.seconds.values())
@@ -123,6 +132,13 @@ class RunMetrics:
                 yield sample(name, "_bucket", count, le=floatToGoString(edge))
             yield sample(name, "_count", int(self.counts[name].sum()))
             yield sample(name, "_sum", self.sums[name])
+
+
+def _metric_name(column: str) -> str:
+    """What a user logs must not take the name of one of fedray's own metrics."""
+    name = re.sub(r"[^a-zA-Z0-9_]", "_", column)
+    suffixless = re.sub("_(total|bucket|count|sum)$", "", name)
+    return f"logged_{name}" if suffixless in KNOWN and name != "epsilon" else name
 
 
 def _describe(name: str) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import json
 
 from pydantic import BaseModel
+from rich.filesize import decimal
 
 from fedray.config.setup import Setup
 from fedray.core.windows import Window
@@ -11,10 +12,16 @@ from fedray.evaluation.privacy import account
 from fedray.monitor.data_plan import SHOWN, describe_data, few
 from fedray.monitor.summary import aligned, privacy_in_words
 
+KNOWS = {
+    "own": "its own update",
+    "colluding": "its group's honest updates",
+    "omniscient": "the other clients' updates",
+}
+
 
 def describe_plan(setup: Setup) -> str:
     scenario, sizes = setup.scenario, setup.population.sizes
-    resources = scenario.resources
+    resources, algorithm = scenario.resources, scenario.train.algorithm
     memory = memory_needed(setup, resources.actors or 1)
     privacy = account(setup, scenario.rounds)
     pretraining = {"warm start": scenario.warm_start, "surrogate": scenario.surrogate}
@@ -28,11 +35,13 @@ def describe_plan(setup: Setup) -> str:
             f"{len(sizes):,} with {sizes.min():,} to {sizes.max():,} rows, "
             f"{brief(scenario.clients.partition)}; latency {brief(scenario.clients.latency)}",
         ),
+        *([("algorithm", brief(algorithm))] if not algorithm.is_plain else []),
         ("protocol", f"{brief(scenario.protocol)}, {scenario.rounds:,} rounds"),
         *(("training", f"{who}: {path}") for who, path in setup.plan.trainers.items()),
         *_attackers(setup),
         ("defense", " > ".join(map(brief, scenario.defense)) or "none"),
         *_beyond_tolerance(setup),
+        *_recorded(setup),
         *([("privacy", privacy_in_words(*privacy))] if privacy else []),
         (
             "resources",
@@ -70,6 +79,8 @@ def _attackers(setup: Setup) -> list[tuple[str, str]]:
             group.joins > 1
         )
         rows.append(("attackers", f"{group.name}: {len(members):,} clients ({ids}), {about}"))
+        defense = "a copy of the defense" if group.knows_defense else "not the defense"
+        rows.append(("", f"  knows its download and {KNOWS[str(group.knowledge)]}, and {defense}"))
         for entry in group.schedule:
             attack = " + ".join(map(brief, entry.attack))
             conditions = entry.model_dump(
@@ -78,6 +89,16 @@ def _attackers(setup: Setup) -> list[tuple[str, str]]:
             extra = "".join(f", {key} {json.dumps(value)}" for key, value in conditions.items())
             rows.append(("", f"  {_span(entry.rounds, setup.scenario.rounds)}{extra}: {attack}"))
     return rows or [("attackers", "none")]
+
+
+def _recorded(setup: Setup) -> list[tuple[str, str]]:
+    scenario, window = setup.scenario, setup.scenario.record.updates
+    if window is None:
+        return []
+    rounds = min(window.last or scenario.rounds, scenario.rounds) - window.first + 1
+    width = next(iter(setup.plan.payload.sizes.values()))
+    size = decimal(4 * width * rounds * scenario.protocol.updates_a_round)
+    return [("record", f"the updates of {_span(window, scenario.rounds)}, about {size}")]
 
 
 def _beyond_tolerance(setup: Setup) -> list[tuple[str, str]]:

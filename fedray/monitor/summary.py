@@ -49,6 +49,14 @@ def summarise(run: Run) -> str:
         rows.append(("privacy", privacy_in_words(**summary["privacy"])))
     if summary["caveat"]:
         heading += f", but its figures don't test what the scenario says: {summary['caveat']}"
+    if not summary.get("repeatable", True):
+        changed = ", ".join(map(str, summary["plugins_changed_after"]))
+        cause = (
+            f"plugins changed after round {changed}"
+            if changed
+            else "its software or device changed"
+        )
+        rows.append(("not repeatable", cause))
     if run.status == "diverged":
         rows.insert(0, ("note", "these figures are those of the last finite model"))
 

@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 from fedray.core.arrays import Array
 from fedray.core.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 COMPLETE = ("finished", "diverged")
 
 SCENARIO = "scenario.yaml"
@@ -31,6 +31,9 @@ MODEL = "model.safetensors"
 STATE = "checkpoint/state.safetensors"
 PREVIOUS_STATE = "checkpoint/previous.safetensors"
 JOURNAL = "checkpoint/updates.arrows"
+OUTPUT = "output.log"
+PLUGINS = "plugins"
+VECTORS = "vectors"
 PRETRAINED = "pretrained"
 PREFIXES = "prefixes"
 TRIALS = "trials"
@@ -131,3 +134,9 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def recorded_rounds(folder: Path) -> dict[int, Path]:
+    """The files that `record.updates` has written, by round."""
+    paths = (folder / VECTORS).glob("round-*.safetensors")
+    return dict(sorted((int(path.stem.removeprefix("round-")), path) for path in paths))

@@ -6,6 +6,7 @@ of a scenario's meaning and the content of its files, never their paths, so a pr
 
 import json
 import platform
+import re
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
@@ -14,16 +15,19 @@ from typing import Any, NamedTuple
 
 from fedray.config.setup import Setup
 from fedray.core.errors import RunError
+from fedray.core.settings import nested
+from fedray.core.targets import Call
 
 LIBRARIES = ("fedray", "torch", "numpy", "ray")
-OPTIONAL_LIBRARIES = ("transformers", "peft")
+OPTIONAL_LIBRARIES = ("transformers", "peft", "torchvision", "timm")
 
 
 class RunKey(NamedTuple):
-    """Three digests, so that a mismatch can be named."""
+    """Four digests, so that a mismatch can be named."""
 
     scenario: str
     data: str
+    plugins: str
     versions: str
 
     @property
@@ -46,6 +50,10 @@ def versions(setup: Setup) -> dict[str, str]:
     scenario, installed = setup.scenario, installed_versions()
     models = scenario.model, *(group.model for group in scenario.clients.groups)
     used = {name for kind in (scenario.exchange, *models) if kind for name in kind.libraries}
+    calls = (block for block in nested(scenario) if isinstance(block, Call))
+    used |= (
+        {re.split("[.:]", call.target)[0] for call in calls} & {*OPTIONAL_LIBRARIES} & {*installed}
+    )
     return {name: installed[name] for name in (*LIBRARIES, "python", *sorted(used))}
 
 
@@ -85,7 +93,8 @@ def run_key(
         if not scenario.needs_surrogate(attack_rounds):
             meaning["surrogate"] = None
     content = setup.content_digest, stage_files, attackers
-    return RunKey(_digest(meaning), _digest(content), _digest(versions(setup)))
+    sources = [list(plugin.files.values()) for plugin in setup.plugins]
+    return RunKey(*map(_digest, (meaning, content, sources, versions(setup))))
 
 
 def _attackers_within(
@@ -93,7 +102,7 @@ def _attackers_within(
 ) -> tuple[list[dict[str, Any]], list[tuple[str, ...]]]:
     """The attackers that can affect the first `rounds`. No job starts before its round opens."""
     groups, digests, scenario = [], [], setup.scenario
-    visible = scenario.exchange.scores_honest_clients
+    visible = scenario.exchange.scores_honest_clients or scenario.train.algorithm.is_personal
     for group, dumped, group_digests in zip(
         scenario.attackers, meaning["attackers"], setup.attacker_digests, strict=True
     ):
@@ -110,9 +119,16 @@ def _attackers_within(
     return (groups, digests) if visible else ([], [])
 
 
-def has_data(setup: Setup, stored: str) -> bool:
-    """Whether a study or a search that stored this digest had the data and plugins of `setup`."""
-    return stored == run_key(setup).data or stored == _format_1_digest(setup)
+def content_key(setup: Setup) -> str:
+    """What a study or a search stores of a run's data and plugins."""
+    key = run_key(setup)
+    return f"{key.data} {key.plugins}"
+
+
+def has_content(setup: Setup, stored: str, any_plugins: bool = False) -> bool:
+    if " " not in stored:
+        return stored == _format_1_digest(setup)
+    return content_key(setup).startswith(stored.split()[0] if any_plugins else stored)
 
 
 def _format_1_digest(setup: Setup) -> str:

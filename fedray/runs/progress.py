@@ -1,7 +1,7 @@
 """The progress that the parameter server reports to the run's writer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedray.core.arrays import Array
 from fedray.core.records import RoundRecord, UpdateRecord
@@ -48,6 +48,10 @@ class Progress:
     checkpoint: Packed | None = None
     """The state after the last of these rounds."""
     ending: Ending | None = None
+    vectors: dict[int, Array] = field(default_factory=dict)
+    """The updates of the rounds that are recorded."""
+    printed: list[str] = field(default_factory=list)
+    """What the actors have printed."""
 
 
 Watcher = Callable[[Progress], None]

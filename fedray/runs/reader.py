@@ -67,10 +67,29 @@ class Run:
         """One row per update that arrived."""
         if (self.path / files.UPDATES).exists():
             frame = pd.read_parquet(self.path / files.UPDATES)
+        elif self.summary["format"] < 3:
+            batches = journal.batches(self.path / files.JOURNAL, journal.EARLIER_SCHEMA)
+            frame = pa.Table.from_batches(batches, journal.EARLIER_SCHEMA).to_pandas()
         else:
-            batches = journal.batches(self.path / files.JOURNAL)
-            frame = pa.Table.from_batches(batches, journal.SCHEMA).to_pandas()
+            frame = journal.to_table(self.path / files.JOURNAL).to_pandas()
+        if "id" not in frame:
+            frame["id"] = range(1, len(frame) + 1)
         return frame.astype({"accepted": "boolean"})
+
+    def vectors(self, round_: int) -> Array:
+        """[n, d]: a recorded round's updates as uploaded, in the order of its rows in `updates`."""
+        recorded = files.recorded_rounds(self.path)
+        if round_ not in recorded:
+            kept = (
+                f"Rounds {min(recorded)} to {max(recorded)} were."
+                if recorded
+                else "Set record.updates."
+            )
+            raise InputError(f"round {round_} was not recorded. {kept}")
+        try:
+            return load_file(recorded[round_])["updates"]
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"can't read {recorded[round_]}: {error}") from error
 
     @cached_property
     def clients(self) -> pd.DataFrame:

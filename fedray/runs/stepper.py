@@ -31,8 +31,9 @@ class Stepper:
             saves = not simulation.over and (
                 simulation.round == pause_after or self._checkpoint_due()
             )
-            first = simulation.round == self.first_round
-            for ended in simulation.evaluator.finished(simulation.over or saves or first):
+            at_once = simulation.round == self.first_round or bool(simulation.vectors)
+            wait = simulation.over or saves or at_once
+            for ended in simulation.evaluator.finished(wait):
                 rounds.append(ended.record)
                 updates += ended.updates
             now = time.time()
@@ -42,9 +43,10 @@ class Stepper:
             elif saves:
                 with simulation.phases("checkpoint"):
                     checkpoint, self.saved_at = pack(simulation.snapshot()), time.monotonic()
-            elif rounds and (first or time.monotonic() > report_at):
+            elif rounds and (at_once or time.monotonic() > report_at):
                 break
-        return Progress(rounds, updates, self._telemetry(ended, now), checkpoint, ending)
+        vectors, simulation.vectors = simulation.vectors, {}
+        return Progress(rounds, updates, self._telemetry(ended, now), checkpoint, ending, vectors)
 
     def _telemetry(self, last: EndedRound, now: float) -> Telemetry:
         simulation, status = self.simulation, self.simulation.workers.status()

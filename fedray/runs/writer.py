@@ -14,14 +14,20 @@ import numpy as np
 from fedray.config.setup import Setup
 from fedray.config.writing import plain, stored_in, to_yaml
 from fedray.core.errors import InputError
+from fedray.evaluation.detection import areas
 from fedray.evaluation.privacy import account
 from fedray.runs import files, journal, validity
 from fedray.runs.checkpoint import Packed, load_checkpoint, save_checkpoint
 from fedray.runs.clients import write_clients
 from fedray.runs.key import RunKey, run_key, versions
+from fedray.runs.plugin_copies import set_aside, write_copies
 from fedray.runs.progress import Ending, Progress
 
 LOGS = (files.ROUNDS, files.JOURNAL, files.TELEMETRY)
+PLUGIN_CHANGED = (
+    "a plugin has changed since this began. Undo the change, or go on with it by "
+    "`fedray resume --changed-plugins`; the result is then not repeatable."
+)
 CHECKPOINTS = (files.STATE, files.PREVIOUS_STATE)
 CHECKPOINTED = (
     "actors",
@@ -32,6 +38,8 @@ CHECKPOINTED = (
     "bytes_up",
     "bytes_down",
     "detection",
+    "repeatable",
+    "plugins_changed_after",
     *validity.counts([]),
 )
 
@@ -39,8 +47,9 @@ CHECKPOINTED = (
 class RunWriter:
     """The caller holds the folder's lock."""
 
-    def __init__(self, folder: Path, setup: Setup) -> None:
-        self.folder, self.setup = folder, setup
+    def __init__(self, folder: Path, setup: Setup, changed_plugins: bool = False) -> None:
+        """With `changed_plugins` it goes on from a checkpoint that other plugins have made."""
+        self.folder, self.setup, self.changed_plugins = folder, setup, changed_plugins
         self._start_counting()
 
     def _start_counting(self) -> None:
@@ -58,6 +67,8 @@ class RunWriter:
             "bytes_down": 0,
             **validity.counts([]),
             "caveat": None,
+            "repeatable": True,
+            "plugins_changed_after": [],
             "final": {},
             "detection": dict.fromkeys(("precision", "recall", "false_positive_rate")),
             "privacy": None,
@@ -75,10 +86,7 @@ class RunWriter:
         scenario = stored_in(self.folder, self.setup.scenario)
         files.write_text(self.folder / files.SCENARIO, to_yaml(scenario))
         self._write_summary()
-        for index, plugin in enumerate(self.setup.plugins):
-            copy = self.folder / "plugins" / f"{index}-{Path(plugin.path).name}"
-            copy.parent.mkdir(exist_ok=True)
-            files.write_text(copy, plugin.source)
+        write_copies(self.folder, self.setup.plugins)
 
     @property
     def has_checkpoint(self) -> bool:
@@ -94,6 +102,10 @@ class RunWriter:
         for name, length in notes["logs"].items():
             shutil.copyfile(prefix / name, self.folder / name)
             os.truncate(self.folder / name, length)
+        for round_, path in files.recorded_rounds(prefix).items():
+            if round_ <= notes["summary"]["rounds"]:
+                (self.folder / files.VECTORS).mkdir(exist_ok=True)
+                shutil.copyfile(path, self.folder / files.VECTORS / path.name)
         self.summary |= notes["summary"] | {"shared_rounds": notes["summary"]["rounds"]}
         self.save(packed)
 
@@ -110,6 +122,13 @@ class RunWriter:
             with (self.folder / name).open("ab") as log:
                 log.truncate(length)
         (self.folder / files.UPDATES).unlink(missing_ok=True)
+        for round_, path in files.recorded_rounds(self.folder).items():
+            if round_ > self.summary["rounds"]:
+                path.unlink()
+        if found:
+            self._note_changes(*found)
+        else:
+            write_copies(self.folder, self.setup.plugins)
         self._write_summary()
         write_clients(self.folder, self.setup)
         return packed
@@ -138,31 +157,58 @@ class RunWriter:
                 "change, or run that file into a new folder."
             )
         if stored.data != key.data:
-            raise InputError("the data has changed since the run began, or a plugin has.")
+            raise InputError("the data has changed since the run began.")
+        if stored.plugins != key.plugins and not self.changed_plugins:
+            raise InputError(PLUGIN_CHANGED)
+
+    def _note_changes(self, packed: Packed, notes: dict[str, Any]) -> None:
+        stored, key, done = RunKey(*notes["key"]), run_key(self.setup), self.summary["rounds"]
         if stored.versions != key.versions:
-            print("warning: a run on two sets of versions is not repeatable.", file=sys.stderr)
+            self._unrepeatable("a run on two sets of versions")
+        if stored.plugins != key.plugins:
+            self._unrepeatable(f"a run whose plugins changed after round {done}")
+            self.summary["plugins_changed_after"] = sorted(
+                {*self.summary["plugins_changed_after"], done}
+            )
+            set_aside(self.folder, done)
+            write_copies(self.folder, self.setup.plugins)
+            self.save(packed)
+
+    def _unrepeatable(self, what: str) -> None:
+        print(f"warning: {what} is not repeatable.", file=sys.stderr)
+        self.summary["repeatable"] = False
 
     def note_actors(self, actors: list[dict[str, Any]], server_node: str | None = None) -> None:
         devices = {actor["device"] for actor in (*self.summary["actors"], *actors)}
         if len(devices) > 1:
-            print(f"warning: a run on {sorted(devices)} is not repeatable.", file=sys.stderr)
+            self._unrepeatable(f"a run on {sorted(devices)}")
         self.summary |= {"actors": actors, "server_node": server_node}
 
     def record(self, progress: Progress) -> None:
+        for round_, rows in progress.vectors.items():
+            (self.folder / files.VECTORS).mkdir(exist_ok=True)
+            path = self.folder / files.VECTORS / f"round-{round_}.safetensors"
+            files.write_tensors(path, {"updates": rows})
         lines = "".join(files.to_json(record) + "\n" for record in progress.rounds)
+        self._append(files.ROUNDS, lines.encode(), progress)
+        self._append(files.JOURNAL, journal.encode(progress.updates), progress)
+        if progress.ending:
+            scores = journal.scores(self.folder / files.JOURNAL)
+            progress.telemetry.detection |= areas(scores, self.setup.scenario.defense)
         measured = files.to_json(asdict(progress.telemetry)) + "\n"
-        contents = lines.encode(), journal.encode(progress.updates), measured.encode()
-        for name, content in zip(LOGS, contents, strict=True):
-            with (self.folder / name).open("ab") as log:
-                log.write(content)
-                if progress.checkpoint:
-                    log.flush()
-                    os.fsync(log.fileno())
+        self._append(files.TELEMETRY, measured.encode(), progress)
         self._count(progress)
         if progress.ending:
             self._finish(progress.ending)
         elif progress.checkpoint:
             self.save(progress.checkpoint)
+
+    def _append(self, name: str, content: bytes, progress: Progress) -> None:
+        with (self.folder / name).open("ab") as log:
+            log.write(content)
+            if progress.checkpoint:
+                log.flush()
+                os.fsync(log.fileno())
 
     def _count(self, progress: Progress) -> None:
         now = time.perf_counter()

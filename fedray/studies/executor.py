@@ -45,11 +45,13 @@ MOST_RUNS_ASKED_FOR = 64
 
 @dataclass(frozen=True)
 class Options:
-    """How runs are computed and watched. None of it changes a result."""
+    """How runs are computed and watched."""
 
     exporter: Exporter | None = None
     progress: bool = False
     in_process: bool = False
+    changed_plugins: bool = False
+    """Whether a run may go on from a checkpoint that other plugins have made."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +99,7 @@ class Executor:
             if segment.done:
                 continue
             label = setup.scenario.name
-            writer = RunWriter(segment.folder, segment.setup)
+            writer = RunWriter(segment.folder, segment.setup, self.options.changed_plugins)
             if segment.folder != self.root:
                 label += f"/{segment.folder.name}"
                 writer.create()
@@ -206,7 +208,7 @@ class Executor:
 
     def _compute_recording_errors(self, segment: Segment, allotment: Allotment) -> None:
         with files.locked(segment.folder):
-            writer = RunWriter(segment.folder, segment.setup)
+            writer = RunWriter(segment.folder, segment.setup, self.options.changed_plugins)
             if not writer.has_checkpoint:
                 writer.create()
                 if segment.parent:

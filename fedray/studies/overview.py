@@ -74,14 +74,19 @@ def figure_of(row: Any, difference: bool = False) -> str:
 
 
 def headline_metrics(study: Study) -> list[str]:
+    own = study.cells[0]["scenario"]["evaluate"].get("metrics", {})
     details = ("detection_", "client_", "worst_", "dice_")
     shares = [name for name in study.metrics if is_share(name) and not name.startswith(details)]
-    return shares + [name for name in study.metrics if name in ("r2", "rmse", "mae")]
+    return shares + [
+        name for name in study.metrics if name in ("r2", "rmse", "mae", *own) and name not in shares
+    ]
 
 
 def summarise_study(study: Study) -> str:
     counts = study.results["status"].value_counts()
     parts = [f"{study.name}: " + ", ".join(f"{count} {status}" for status, count in counts.items())]
+    if study.stored.get("repeatable") is False:
+        parts[0] += "\nIt is not repeatable: a plugin changed while some cells were still to run."
     for metric in headline_metrics(study):
         parts.append(f"{metric.replace('_', ' ')}\n{to_text(metric_table(study, metric))}")
     return "\n\n".join([*parts, f"{legend(study)}\nEvery run is in {study.path / 'results.csv'}"])

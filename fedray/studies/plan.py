@@ -14,7 +14,8 @@ from fedray.core.errors import InputError
 from fedray.engine.prepare import TaskCache
 from fedray.monitor.summary import aligned
 from fedray.runs import files
-from fedray.runs.key import has_data, run_key
+from fedray.runs.key import content_key, has_content
+from fedray.runs.writer import PLUGIN_CHANGED
 from fedray.studies.grid import Label, expand, in_cell
 from fedray.studies.prefixes import is_clean, plan_prefixes, twin_key
 
@@ -52,7 +53,7 @@ def store(folder: Path, name: str, cells: list[Cell], share: bool) -> None:
             "labels": cell.labels,
             "twin": None if clean[index] else twins.get(keys[index]),
             "actors": cell.actors,
-            "data": run_key(cell.setup).data,
+            "data": content_key(cell.setup),
             "scenario": stored_in(folder, cell.setup.scenario),
         }
         for index, cell in enumerate(cells)
@@ -61,15 +62,22 @@ def store(folder: Path, name: str, cells: list[Cell], share: bool) -> None:
     files.write_json(folder / files.STUDY, content)
 
 
-def restore(folder: Path, stored: dict[str, Any]) -> list[Cell]:
+def restore(folder: Path, stored: dict[str, Any], changed_plugins: bool = False) -> list[Cell]:
+    """With `changed_plugins`, study.json takes the plugins as they are now, and notes that."""
     load, cells = TaskCache(), []
     for cell in stored["cells"]:
         with in_cell(cell["labels"]):
             setup = launch.set_up_again(as_document(cell["scenario"], folder), "", load)
-            if not has_data(setup, cell["data"]):
-                raise InputError("the data has changed since the study began, or a plugin has.")
+            if not has_content(setup, cell["data"], changed_plugins):
+                only_plugins = has_content(setup, cell["data"], any_plugins=True)
+                other = "the data has changed since the study began, or a plugin has."
+                raise InputError(PLUGIN_CHANGED if only_plugins else other)
+        if not has_content(setup, cell["data"]):
+            cell["data"], stored["repeatable"] = content_key(setup), False
         actors = cell["actors"] and setup.scenario.resources.actors
         cells.append(Cell(cell["folder"], cell["labels"], setup, actors))
+    if stored.get("repeatable") is False:
+        files.write_json(folder / files.STUDY, stored)
     return cells
 
 

@@ -1,7 +1,5 @@
 """A task from arrays, for data that a plugin loads."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -34,6 +32,19 @@ def task_from_arrays(
     last, or if they have the shape (N, H, W) and are bytes, or are square and between 0 and 1.
     Models get images with their channels first and values between 0 and 1.
     """
+    values, names = checked_arrays(inputs, labels)
+    classes, codes = encode_labels(pd.Series(names, name="labels"))
+    train = split_rows(data, codes, given_test_rows)["train"]
+
+    images = _are_images(values) if images is None else images
+    stored = _pixels(values, train) if images else values.astype(np.float32, copy=False)
+    splits, shape = split_examples(data, stored, codes, given_test_rows), stored.shape[1:]
+    task_class = ImageTask if stored.dtype == np.uint8 else Task
+    clients = owners_of(owners, len(codes), given_test_rows, train)
+    return task_class(splits, classes, shape, clients, image_shape=shape if images else None)
+
+
+def checked_arrays(inputs: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
     values, names = np.asarray(inputs), np.asarray(labels)
     values = values[:, None] if values.ndim == 1 else values
     if names.ndim not in (1, 2) or names.size != len(names):
@@ -42,20 +53,18 @@ def task_from_arrays(
         raise InputError(f"needs one label for each input, not {len(names)} for {values.shape}.")
     if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
         raise InputError("needs finite numbers as inputs.")
-    classes, codes = encode_labels(pd.Series(names.ravel(), name="labels"))
-    train = split_rows(data, codes, given_test_rows)["train"]
+    return values, names.ravel()
 
-    images = _are_images(values) if images is None else images
-    stored = _pixels(values, train) if images else values.astype(np.float32, copy=False)
-    splits, shape = split_examples(data, stored, codes, given_test_rows), stored.shape[1:]
-    task_class = ImageTask if stored.dtype == np.uint8 else Task
-    task = task_class(splits, classes, shape, image_shape=shape if images else None)
+
+def owners_of(
+    owners: ArrayLike | None, rows: int, given_test_rows: int, train: Array
+) -> Array | None:
     if owners is None:
-        return task
+        return None
     clients = np.asarray(owners).ravel()
-    if len(clients) not in (len(codes), len(codes) - given_test_rows):
-        raise InputError(f"needs one owner for each input, not {len(clients)} for {len(codes)}.")
-    return replace(task, owners=clients[train])
+    if len(clients) not in (rows, rows - given_test_rows):
+        raise InputError(f"needs one owner for each input, not {len(clients)} for {rows}.")
+    return clients[train]
 
 
 def _are_images(values: Array) -> bool:

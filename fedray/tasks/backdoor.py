@@ -16,6 +16,7 @@ class Backdoor(Kind):
     """The class that triggered inputs should get, by name or number; by default the first."""
 
     def trigger_for(self, task: Task) -> Trigger:
+        """Fit the goal to the task. `target_in` gives the class's number."""
         raise NotImplementedError
 
     def target_in(self, task: Task) -> int:

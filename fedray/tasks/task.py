@@ -19,6 +19,8 @@ from fedray.core.kinds import Family, Kind
 from fedray.core.self_trained import SelfTrained
 from fedray.core.settings import BelowOne, Count, Whole
 from fedray.core.shapes import described
+from fedray.core.targets import Call
+from fedray.tasks.pretrained import Pretrained
 
 DATA = Family("data", "kind of data", default="table")
 
@@ -68,6 +70,7 @@ class Trigger:
 
     @property
     def most_parts(self) -> int:
+        """Into how many parts the attack `dba` may split it."""
         return 1
 
     @property
@@ -96,6 +99,9 @@ class Task:
     image_shape: tuple[int, ...] | None = None
     """Channels, height and width, if the inputs are images between 0 and 1."""
     trigger: Trigger | None = None
+    pretrained: Pretrained | None = field(default=None, kw_only=True)
+    """The files of the pretrained model that reads it."""
+    own_metrics: dict[str, Call] = field(default_factory=dict, kw_only=True)
     device: str = field(default="cpu", init=False)
     """Where batches are made. See `on`."""
     _resident: dict[int, tuple[Array, Tensor]] = field(default_factory=dict, init=False, repr=False)
@@ -112,6 +118,10 @@ class Task:
         """Whether a row's loss is independent of the rest of its batch, as stacking needs."""
         return self.classifies
 
+    @property
+    def one_by_one_because(self) -> str | None:
+        return None if self.loss_is_per_row else "this task's loss is over a whole batch"
+
     def check_model(self, model: nn.Module) -> None:
         """Run one batch in both modes, and raise InputError if the model can't do this task."""
         if not any(parameter.requires_grad for parameter in model.parameters()):
@@ -121,7 +131,7 @@ class Task:
             self.try_batch(model, training=False)
             self.try_batch(model, training=True)
 
-    def try_batch(self, model: nn.Module, training: bool) -> None:
+    def try_batch(self, model: nn.Module, training: bool, check_outputs: bool = True) -> None:
         train = self.splits["train"]
         inputs, labels = self.batch(train, np.arange(TRIAL_ROWS) % len(train))
         try:
@@ -135,7 +145,8 @@ class Task:
             reason = f"{type(error).__name__}: {error}".splitlines()[0]
             mode = "training" if training else "evaluation"
             raise InputError(f"fails on {described(inputs)} in {mode} mode: {reason}") from error
-        self.check_outputs(outputs, labels)
+        if check_outputs:
+            self.check_outputs(outputs, labels)
 
     def check_outputs(self, outputs: object, labels: Tensor) -> None:
         expected = [len(labels), len(self.classes), *labels.shape[1:]]
@@ -149,13 +160,18 @@ class Task:
         """A newly built model with what the data adds to it, such as normalising its inputs."""
         return model
 
-    def for_clients(self) -> "Task":
+    def for_clients(self) -> Self:
         """A copy without the path to a pretrained model's files."""
-        return self
+        return replace(self, pretrained=None) if self.pretrained else self
 
     def packed(self) -> Callable[[], "Task"]:
         """A function that restores the task on an actor, whose node may not share our disk."""
-        return partial(replace, self)
+        if self.pretrained is None:
+            return partial(replace, self)
+        return partial(self._with_files, self.pretrained.packed())
+
+    def _with_files(self, unpack: Callable[[], Pretrained]) -> "Task":
+        return replace(self, pretrained=unpack())
 
     def exports(
         self, split: str, final_model: AbstractContextManager[nn.Module], client: ClientSample
@@ -192,6 +208,12 @@ class Task:
         indexes = [None] * len(parts) if self.device == "cpu" else split_on(self.device, parts)
         for rows, index in zip(parts, indexes, strict=True):
             yield self.batch(examples, rows, index)
+
+    def training_batches(
+        self, examples: Examples, parts: Sequence[Array]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """As `batches`, but they may be drawn at random, from torch's generator."""
+        return self.batches(examples, parts)
 
     def _take(self, values: Values, rows: Array, index: Tensor | None) -> Tensor:
         if not isinstance(values, Tensor):
@@ -266,12 +288,22 @@ class Task:
         clean = sum(not chunk.triggered for chunk in chunks)
         order = np.concatenate([chunk.rows for chunk in chunks[:clean]]).argsort()
         outputs = torch.from_numpy(np.concatenate(measured[:clean])[order])
-        metrics = self.score(outputs, torch.tensor(self.splits[split].labels))
+        labels = torch.tensor(self.splits[split].labels)
+        metrics = self.score(outputs, labels) | self.own_scores(outputs, labels)
         if self.trigger is not None and clean < len(chunks):
             outputs = torch.from_numpy(np.concatenate(measured[clean:]))
             targets = torch.full((len(outputs),), self.trigger.target)
             metrics["backdoor_accuracy"] = self.score(outputs, targets)["accuracy"]
         return metrics
+
+    def own_scores(self, outputs: Tensor, labels: Tensor) -> Metrics:
+        """They are NaN for a model that has diverged, whose outputs many libraries refuse."""
+        if self.own_metrics and not outputs.isfinite().all():
+            return dict.fromkeys(self.own_metrics, float("nan"))
+        return {
+            name: float(call.resolve()(outputs.clone(), labels.clone(), **call.args))
+            for name, call in self.own_metrics.items()
+        }
 
     def score(self, outputs: Tensor, labels: Tensor) -> Metrics:
         """Balanced accuracy is the mean recall of the classes that occur. NaN is never right."""
@@ -286,7 +318,7 @@ class Task:
 
     @cached_property
     def fingerprint(self) -> str:
-        return self.digest()
+        return self.digest(self.pretrained.fingerprint if self.pretrained else "")
 
     def digest(self, salt: str = "") -> str:
         digest = sha256(salt.encode())

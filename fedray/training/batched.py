@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fedray.core.devices import to_host
 from fedray.core.layout import Layout
 from fedray.tasks.task import Task
+from fedray.training.algorithm import ClientView
 from fedray.training.dense import DenseStack, is_dense
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.optimizer import StackedOptimizer
@@ -78,7 +79,7 @@ class BatchedTrainer:
         batches = StackedBatches(self.task, context, jobs, steps, width, self.model.dropouts)
         states = [job.optimizer for job in jobs + dummies]
         optimizer = StackedOptimizer(settings, self.layout, weights, states, steps[0])
-        algorithm = settings.client_algorithm.start(weights)
+        algorithm = settings.client_algorithm.start(weights, ClientView())
         step_losses = []
 
         for step in range(steps[0]):

@@ -85,12 +85,14 @@ def _refuse_if_forced(obstacle: str, settings: Train) -> TrainerChoice:
 def _ruled_out(model: nn.Module, task: Task, settings: Train) -> str | None:
     if settings.max_grad_norm:
         return "its gradients are clipped"
-    if not settings.algorithm.stackable:
+    if settings.loss:
+        return "its loss is your own"
+    if not settings.algorithm.can_stack:
         return f"{settings.algorithm.kind} can't be stacked"
     if local_tensors(model):
         return "each client keeps a part of it"
     own: str | None = getattr(model, "one_by_one_because", None)
-    return own or (None if task.loss_is_per_row else "this task's loss is over a whole batch")
+    return own or task.one_by_one_because
 
 
 def _obstacle(model: nn.Module, task: Task) -> str | None:

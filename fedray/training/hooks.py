@@ -44,7 +44,7 @@ class OwnTraining(TaskLoss):
 
 @dataclass
 class SharedOnly(Steering):
-    """An attack's hooks, which see only the `parameters` that are uploaded. Those come first."""
+    """Hooks that see only the `parameters` that are uploaded. Those come first."""
 
     inner: Steering
     parameters: list[Tensor]

@@ -11,6 +11,7 @@ from fedray.core.arrays import Array, State
 from fedray.core.devices import Values
 from fedray.core.streams import stream
 from fedray.tasks.task import Examples, Task
+from fedray.training.algorithm import ClientView
 from fedray.training.augmentation import draw_augmentation
 from fedray.training.settings import Train
 from fedray.training.steering import Steer
@@ -55,6 +56,8 @@ class TrainingJob:
     """Inputs and labels in place of those of `rows`, also for the sequential trainer only."""
     feedback: State | None = None
     attack_states: State | None = None
+    view: ClientView | None = None
+    """For a client algorithm that can't be stacked."""
     local: Values | None = None
     """The tensors that never leave the client. Training replaces them."""
     trained: Tensor = field(init=False)
@@ -74,8 +77,7 @@ class TrainingJob:
         return list(map(draw, sizes))
 
     def steps(self, context: TrainingContext) -> int:
-        steps = context.settings.epochs * -(-len(self.rows) // context.batch_size)
-        return min(steps, context.settings.max_steps or steps)
+        return context.settings.steps(len(self.rows))
 
     def shuffle_into(self, plan: Array, context: TrainingContext, steps: int) -> None:
         """Write each epoch's rows, starting on a whole batch. The gaps keep what `plan` held."""

@@ -14,6 +14,7 @@ from fedray.core.layout import Layout, gather, local_tensors, scatter, trainable
 from fedray.core.self_trained import SelfTrained
 from fedray.core.streams import torch_seeded
 from fedray.tasks.task import Task
+from fedray.training.algorithm import ClientView
 from fedray.training.augmentation import augment
 from fedray.training.convolutions import kernels_for
 from fedray.training.hooks import GradientClipping, OwnTraining, SharedOnly, TaskLoss
@@ -101,7 +102,7 @@ class SequentialTrainer:
         batches = self._usable_batches(job, context)
         stack_of_one = [parameter.detach()[None] for parameter in self.parameters]
         with torch_seeded(job.rng, self.device):
-            task_loss, hooks = self._start(job, context)
+            task_loss, hooks = self._start(job, context, len(batches))
             optimizer = single or StackedOptimizer(
                 context.settings, self.moments, stack_of_one, [job.optimizer], len(batches)
             )
@@ -117,10 +118,16 @@ class SequentialTrainer:
         job.optimizer, job.report = optimizer.state(0), report or None
         return torch.stack(task_loss.curve).flatten() if batches else self.shared[0].new_zeros(0)
 
-    def _start(self, job: TrainingJob, context: TrainingContext) -> tuple[TaskLoss, list[Steering]]:
+    def _start(
+        self, job: TrainingJob, context: TrainingContext, steps: int
+    ) -> tuple[TaskLoss, list[Steering]]:
         """The job's hooks in order: the loss, any attacks, clipping, and the client algorithm."""
         model, settings = self.model, context.settings
-        algorithm = settings.client_algorithm.start(self.parameters)
+        if job.view is None:
+            algorithm = settings.client_algorithm.start(self.parameters, ClientView())
+        else:
+            job.view.steps, job.view.rate = steps, settings.rate
+            algorithm = SharedOnly(settings.algorithm.start(self.shared, job.view), self.shared)
         if isinstance(model, SelfTrained):
             task_loss: TaskLoss = OwnTraining(model, context.loss, job.feedback or {})
         else:
@@ -161,7 +168,7 @@ class SequentialTrainer:
         self, job: TrainingJob, context: TrainingContext, batches: list[Array]
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """All that the steps need of the host goes to the device before the first."""
-        made, settings = self.task.batches(context.examples, batches), context.settings
+        made, settings = self.task.training_batches(context.examples, batches), context.settings
         if job.crafted:
             inputs, labels = (whole.to(self.device) for whole in job.crafted)
             places = split_on(self.device, [np.searchsorted(job.rows, rows) for rows in batches])

@@ -1,13 +1,18 @@
+from collections.abc import Callable
 from functools import cache
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
+from torch import Tensor
 
-from fedray.core.errors import InputError
-from fedray.core.settings import BelowOne, Count, NonNegative, Positive, Settings
+from fedray.core.errors import InputError, under
+from fedray.core.settings import BelowOne, Count, NonNegative, Positive, Settings, updated
+from fedray.core.targets import AnyCall
+from fedray.tasks.task import Task
 from fedray.training.algorithm import ALGORITHMS, AnyAlgorithm, ClientAlgorithm
 from fedray.training.augmentation import Augmentation
 from fedray.training.decay import AnyDecay, NoDecay
+from fedray.training.own_loss import OwnLoss
 
 
 class Train(Settings):
@@ -31,7 +36,10 @@ class Train(Settings):
     max_grad_norm: Positive | None = None
     """Each step's gradient is scaled down to this norm."""
     algorithm: AnyAlgorithm = Field(default_factory=lambda: ALGORITHMS.parse("fedavg"))
-    """The client algorithm: `fedavg` or `fedprox`."""
+    """The client algorithm, such as `fedprox` or `scaffold`."""
+    loss: AnyCall | None = None
+    """Your own training loss: a function of outputs and labels, or a class such as
+    `torch.nn:CrossEntropyLoss`. The metric `loss` stays the task's."""
     prox_mu: NonNegative | None = None
     """Short for `algorithm: {kind: fedprox, mu: ...}`. By default 0.01 under FedAsync, else 0."""
     keep_optimizer: bool = False
@@ -47,7 +55,29 @@ class Train(Settings):
             raise InputError(f"is for SGD; {self.optimizer} would ignore it.", ("momentum",))
         if self.prox_mu and not self.algorithm.is_plain:
             raise InputError("stands for an `algorithm`, and one is given already.", ("prox_mu",))
+        with under("algorithm"):
+            self.algorithm.check(self)
         return self
+
+    def steps(self, rows: int, without_single_rows: bool = False) -> int:
+        """How many steps a client with so many rows takes. BatchNorm skips a batch of one row."""
+        batches = -(-rows // self.batch_size)
+        steps = min(
+            filter(None, (self.epochs * batches, self.max_steps, self.algorithm.most_steps)),
+            default=0,
+        )
+        has_single = rows > 1 and rows % self.batch_size == 1
+        return steps - steps // batches if without_single_rows and has_single else steps
+
+    def loss_for(self, task: Task) -> Callable[[Tensor, Tensor], Tensor]:
+        return OwnLoss(self.loss) if self.loss else task.loss
+
+    def without_client_state(self) -> "Train":
+        """For training that is no client's ordinary job, with as many steps as one."""
+        if not self.algorithm.keeps_state:
+            return self
+        steps = self.algorithm.most_steps or self.max_steps
+        return updated(self, algorithm=ALGORITHMS.parse("fedavg"), max_steps=steps)
 
     @property
     def rate(self) -> float:
@@ -65,7 +95,7 @@ class Train(Settings):
     @property
     def plain_sgd(self) -> bool:
         plain_steps = self.optimizer == "sgd" and not (self.momentum or self.weight_decay)
-        return plain_steps and self.client_algorithm.is_plain
+        return plain_steps and not self.client_algorithm.overrides("start")
 
 
 @cache

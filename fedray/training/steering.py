@@ -15,7 +15,9 @@ class Trainee:
     """One client as its training begins."""
 
     model: nn.Module
+    """The module that trains."""
     parameters: list[Tensor]
+    """Those of its parameters that are uploaded."""
     _copy_download: Callable[[], list[Tensor]]
     clean_batches: Callable[[], Iterator[tuple[Tensor, Tensor]]]
     """One pass over the client's own rows."""
@@ -28,6 +30,7 @@ class Trainee:
         return self._copy_download()
 
     def drift(self) -> list[Tensor]:
+        """The parameters minus the download."""
         return [now - then for now, then in zip(self.parameters, self.download, strict=True)]
 
 

@@ -1,8 +1,8 @@
 """The interface of an attack. It knows only what its views hold."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
@@ -10,9 +10,10 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from fedray.core.arrays import State
-from fedray.core.errors import InputError
+from fedray.core.errors import InputError, RunError
 from fedray.core.kinds import Family, Kind
 from fedray.core.payload import PayloadKind
+from fedray.policies.defenses.chain import Defended
 from fedray.tasks.task import Task, Trigger
 from fedray.training.steering import Steering, Trainee
 
@@ -30,8 +31,13 @@ class LocalView:
     """What an attacker has while it trains."""
 
     rng: np.random.Generator
+    """A NumPy generator for this job."""
     classes: int
+    """How many classes there are."""
     trigger: Trigger | None
+    """The scenario's `backdoor`, with `target`, `stamp(inputs)` and `relabel(inputs, labels)`."""
+    client: int
+    """The client's number."""
     rank: int
     """The client's index in its group, from 0."""
     round: int
@@ -51,6 +57,7 @@ class UploadView:
     """What an attacker has when it uploads."""
 
     rng: np.random.Generator
+    """A NumPy generator for this upload."""
     updates: int
     """The number of updates in a round, by the protocol."""
     attackers: int
@@ -62,6 +69,41 @@ class UploadView:
     """Whether `forge` sees the honest clients' updates, and not those of its own group."""
     notes: dict[Hashable, Any] = field(default_factory=dict)
     """Shared by the group's attackers for as long as they see the same updates."""
+    round: int = 1
+    """The round in which the upload arrives."""
+    client: int = 0
+    """The client's number."""
+    staleness: int = 0
+    """Rounds that have ended since its download."""
+    state: State = field(default_factory=dict)
+    """The group's, kept for the whole run and checkpointed."""
+    accepted: bool | None = None
+    """Whether the group's last attacked update of an earlier round passed the filters. It is None
+    before the first."""
+    outcomes: Mapping[int, bool] = field(default_factory=dict)
+    """The same for each of the group's clients that has attacked."""
+    _download: Tensor | None = None
+    _query: Callable[..., Defended] | None = None
+
+    @cached_property
+    def model(self) -> Tensor:
+        """The flat weights that this job downloaded, or with logits the consensus."""
+        assert self._download is not None
+        return self._download.clone()
+
+    def defend(
+        self, rows: Tensor, attackers: int = 1, clients: Sequence[int] | None = None
+    ) -> Defended:
+        """With `knows_defense`, what a copy of the chain makes of these [n, d] rows. It has the
+        server's state as the round opened, and a random stream of its own.
+
+        The last `attackers` rows are the group's, and as stale as this upload, which is the very
+        last. The others are fresh, and from clients that the server has never seen. `clients`
+        names every row's sender instead.
+        """
+        if self._query is None:
+            raise RunError("an attack asked for the defense, and its group lacks `knows_defense`.")
+        return self._query(rows, attackers, clients)
 
 
 class Attack(Kind):
@@ -73,6 +115,8 @@ class Attack(Kind):
     only_for: ClassVar[PayloadKind | None] = None
     needs_backdoor: ClassVar[bool] = False
     needs_surrogate: ClassVar[bool] = False
+    needs_defense: ClassVar[bool] = False
+    """Whether it calls `view.defend`. A group without `knows_defense` is then refused at once."""
 
     @model_validator(mode="after")
     def _has_a_hook(self) -> Self:

@@ -1,5 +1,3 @@
-from typing import ClassVar
-
 from fedray.training.algorithm import ClientAlgorithm
 
 
@@ -10,4 +8,3 @@ class FedAvg(ClientAlgorithm):
     """
 
     kind: str = "fedavg"
-    stackable: ClassVar[bool] = True

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedray.core.settings import Positive
-from fedray.training.algorithm import ClientAlgorithm
+from fedray.training.algorithm import ClientAlgorithm, ClientView
 from fedray.training.steering import Steering
 
 
@@ -21,12 +21,12 @@ class FedProx(ClientAlgorithm):
     stackable: ClassVar[bool] = True
     mu: Positive = 0.01
 
-    def start(self, parameters: list[Tensor]) -> Steering:
-        return _Proximal(parameters, [tensor.detach().clone() for tensor in parameters], self.mu)
+    def start(self, parameters: list[Tensor], view: ClientView) -> Steering:
+        return Proximal(parameters, [tensor.detach().clone() for tensor in parameters], self.mu)
 
 
 @dataclass
-class _Proximal(Steering):
+class Proximal(Steering):
     parameters: list[Tensor]
     download: list[Tensor]
     mu: float

@@ -16,10 +16,12 @@ class StalenessBound(Stage):
 
     kind: str = "staleness_bound"
     per_client: ClassVar[bool] = True
+    admits: ClassVar[bool] = True
     max: Whole = 10
     """The largest staleness that is accepted, in rounds."""
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
+        context.log(score=updates.staleness)
         return updates.staleness <= self.max
 
 
@@ -32,6 +34,7 @@ class OnePerClient(Stage):
 
     kind: str = "one_per_client"
     per_client: ClassVar[bool] = True
+    admits: ClassVar[bool] = True
     one_slot_each: ClassVar[bool] = True
     compares: ClassVar[bool] = True
 
@@ -39,6 +42,7 @@ class OnePerClient(Stage):
         latest = {client: place for place, client in enumerate(updates.clients.tolist())}
         keep = torch.zeros(len(updates), dtype=torch.bool)
         keep[list(latest.values())] = True
+        context.log(score=~keep)
         return keep
 
 
@@ -47,6 +51,7 @@ class Oracle(Stage):
 
     kind: str = "oracle"
     per_client: ClassVar[bool] = True
+    admits: ClassVar[bool] = True
     is_oracle: ClassVar[bool] = True
 
     def keep(self, updates: Updates, context: Context) -> Tensor:

@@ -1,16 +1,16 @@
 """The interface of a defense."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Self, TypeVar
 
 import numpy as np
 from pydantic import model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedray.core.arrays import State
-from fedray.core.errors import InputError
+from fedray.core.errors import InputError, RunError
 from fedray.core.kinds import Family, Kind
 from fedray.core.layout import Layout
 from fedray.core.payload import PayloadKind
@@ -24,6 +24,7 @@ from fedray.tasks.task import Task
 
 DEFENSES = Family("defenses", "defense")
 HOOKS = ("keep", "group", "transform", "aggregate", "adjust")
+Tool = TypeVar("Tool")
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,24 @@ class ServerView:
     """What the server knows in a round, apart from the uploads."""
 
     seed: int
+    """The run's seed, for a stream that is the same in every round."""
     round: int
+    """The open round, counted from 1."""
     layout: Layout
+    """Its `shapes` are those of the parameters by name, and `split(rows)` gives views of them."""
     model: Tensor | None = None
     """The global model as a flat vector, where there is one."""
+
+
+@dataclass(frozen=True)
+class ServerTools:
+    """What stands behind the methods of a `Context`, as far as this server has it."""
+
+    trusted_update: Callable[[], Tensor] | None = None
+    trusted_loss: Callable[[Tensor], float] | None = None
+    trusted_batches: Callable[[], Iterator[tuple[Tensor, Tensor]]] | None = None
+    module: Callable[[Tensor], nn.Module] | None = None
+    model_at: Callable[[int], Tensor | None] | None = None
 
 
 @dataclass
@@ -42,25 +57,66 @@ class Context:
     """What one stage may use in one round."""
 
     name: str
+    """The stage's name."""
     server: ServerView
+    """The round and the global model."""
     state: State
     """Kept between rounds and checkpointed. Replace its values; don't change them in place."""
     bound: float | None
     """The norm bound that the nearest earlier stage enforces, if any."""
-    divisor: int | None = None
+    divisor: int | None
     """The fixed divisor of the mean, if the protocol has one."""
-    _train_trusted: Callable[[], Tensor] | None = None
-    _feedback: dict[int, State] = field(default_factory=dict)
+    _tools: ServerTools
+    _feedback: dict[int, State]
+    _log: Callable[[str, object], None]
     notes: State = field(default_factory=dict)
     """Values that one hook passes to the next within the round."""
 
+    def log(self, **values: object) -> None:
+        """A number becomes the column STAGE.name of the rounds' log, and one value for each row
+        becomes that column of the updates' log. A `score` is higher for a more suspect row.
+        """
+        for name, value in values.items():
+            self._log(f"{self.name}.{name}", value)
+
+    def model_at(self, version: int | Tensor) -> Tensor:
+        """The flat model that an update of this round started from, or one of the stage's latest
+        `keeps_versions`.
+        """
+        if (model := self._tools.model_at and self._tools.model_at(int(version))) is None:
+            raise RunError(
+                f"{self.name} asked for version {int(version)} of the global model, which is not "
+                "kept. Ask for one of `updates.versions`, or raise the stage's `keeps_versions`."
+            )
+        return model
+
+    def module(self, weights: Tensor | None = None) -> nn.Module:
+        """A new module in evaluation mode, with these flat weights or else the current ones."""
+        if self._tools.module is None or self.server.model is None:
+            raise RunError(f"{self.name} asked for a module, and this server has none.")
+        return self._tools.module(self.server.model if weights is None else weights)
+
     def trusted_update(self) -> Tensor:
         """The update that the server trains on its trusted rows, with a typical client's steps and
-        rate.
+        rate. Like the next two, it needs `needs_trusted`.
         """
-        if self._train_trusted is None:
-            raise RuntimeError(f"{self.name} must declare `needs_trusted` to ask for this")
-        return self._train_trusted()
+        return self._trusted(self._tools.trusted_update)()
+
+    def trusted_loss(self, weights: Tensor) -> float:
+        """The task's mean loss on the trusted rows, for a model with these flat weights."""
+        return self._trusted(self._tools.trusted_loss)(weights)
+
+    def trusted_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """The trusted rows, as batches of inputs and labels."""
+        return self._trusted(self._tools.trusted_batches)()
+
+    def _trusted(self, tool: Tool | None) -> Tool:
+        if tool is None:
+            raise RunError(
+                f"{self.name} asked for the server's own rows. It must declare `needs_trusted`, "
+                "and outside a run be given `trusted` or `trusted_rows`."
+            )
+        return tool
 
     def tell(self, client: int, message: State) -> None:
         """Send feedback with the client's next job. A key keeps its value until it is resent."""
@@ -70,6 +126,7 @@ class Context:
 
     @cached_property
     def rng(self) -> np.random.Generator:
+        """A NumPy generator for this stage and round."""
         return stream(self.server.seed, "defense", self.name, self.server.round)
 
 
@@ -83,6 +140,10 @@ class Stage(Kind):
     per_client: ClassVar[bool] = False
     """Whether it needs each row's client, and so can't follow a grouping."""
     needs_trusted: ClassVar[bool] = False
+    keeps_versions: ClassVar[int] = 1
+    """How many of the latest models `context.model_at` has, beside the updates' own starts."""
+    admits: ClassVar[bool] = False
+    """Whether it filters by the server's records alone, and never by an update's values."""
     needs_reports: ClassVar[bool] = False
     """Whether it reads `updates.reports`, which then hold the `losses` of each step."""
     one_slot_each: ClassVar[bool] = False

@@ -25,6 +25,7 @@ class Bulyan(Stage):
         distances = geometry.squared_distances(updates.rows).cpu()
         left = np.ones(len(updates), dtype=bool)
         running = _RunningScores(distances.numpy(), len(updates) - self.f - 2)
+        context.log(score=running.scores)
         for remaining in range(len(updates), 2 * self.f, -1):
             candidates = np.flatnonzero(left)
             if remaining - self.f - 2 >= 1:

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from fedray.core import geometry
 from fedray.core.arrays import State
+from fedray.core.errors import RunError
 from fedray.core.records import REJECTED_ALL
-from fedray.core.shapes import checked_like
+from fedray.core.shapes import checked_like, described
 from fedray.core.state import copy_state, shares_memory
 from fedray.core.updates import Updates
-from fedray.policies.defenses.base import Context, ServerView, Stage
+from fedray.policies.defenses.base import Context, ServerTools, ServerView, Stage
 
 NON_FINITE = "non_finite"
 LARGE_BYTES = 2**26
@@ -32,11 +33,29 @@ class ChainInputs:
     """Which updates were attacked. Only the oracle uses it."""
     pools: Tensor | None = None
     """Each row's BASGD buffer. The first rule that compares updates gets the buffers' means."""
-    trusted_update: Callable[[], Tensor] | None = None
+    tools: ServerTools = field(default_factory=ServerTools)
     divisor: int | None = None
     """The fixed divisor of a plain mean, however many updates arrived."""
     undamped: bool = False
     """Whether every row's damping is known to be 1, which saves a copy of the rows."""
+
+
+@dataclass(frozen=True)
+class Defended:
+    """What a chain made of some rows."""
+
+    aggregate: Tensor
+    """The change to the model. It is zero if the round was skipped."""
+    accepted: Tensor
+    """A boolean for each row: false where a filter rejected it, or it was not finite."""
+    rejected_by: list[str | None]
+    """For each row, the name of the stage that rejected it."""
+    logged: dict[str, float | Tensor]
+    """What the stages logged, as STAGE.name. A row that did not reach the stage has NaN."""
+    skipped: str | None
+    """Why there is no aggregate, if there is none."""
+    feedback: dict[int, State]
+    """What the stages told each client."""
 
 
 @dataclass
@@ -44,6 +63,8 @@ class ChainResult:
     rejected_by: list[str | None]
     passed: dict[str, int]
     """How many uploads each filter let through."""
+    logged: dict[str, Tensor]
+    """In float64, on any device: single numbers, and vectors with a value for each upload."""
     aggregate: Tensor | None = None
     aggregated: Callable[[], Updates] | None = None
     """The rows as they reached the aggregator."""
@@ -61,6 +82,15 @@ class ChainResult:
     @property
     def accepted(self) -> Tensor:
         return torch.tensor([stage is None for stage in self.rejected_by], dtype=torch.bool)
+
+    def defended(self, like: Tensor) -> Defended:
+        """For a caller outside the server, with an aggregate of the type and shape of `like`."""
+        aggregate = torch.zeros_like(like)
+        if self.aggregate is not None:
+            aggregate.copy_(self.aggregate.view(like.shape))
+        accepted = self.accepted.to(like.device)
+        logged = {name: one if one.ndim else float(one) for name, one in self.logged.items()}
+        return Defended(aggregate, accepted, self.rejected_by, logged, self.skipped, self.feedback)
 
 
 def apply_chain(
@@ -88,7 +118,8 @@ def apply_chain(
 def _run(
     stages: list[Stage], rows: "_CurrentRows", inputs: ChainInputs, state: State
 ) -> ChainResult:
-    result, pools, arrived = ChainResult(rows.rejected_by, rows.passed), inputs.pools, len(rows)
+    result = ChainResult(rows.rejected_by, rows.passed, rows.logged)
+    pools, arrived = inputs.pools, len(rows)
     plain = all(one.is_mean or one.hooks() <= {"transform", "adjust"} for one in stages)
     divisor = inputs.divisor if plain else None
     rows.filter(inputs.finite, NON_FINITE)
@@ -102,9 +133,18 @@ def _run(
     contexts, bound = [], None
     for stage in stages:
         stage_state = state.setdefault(stage.label, {})
-        trusted = inputs.trusted_update if stage.needs_trusted else None
+        tools = inputs.tools
+        if not stage.needs_trusted:
+            tools = ServerTools(module=tools.module, model_at=tools.model_at)
         context = Context(
-            stage.label, inputs.server, stage_state, bound, divisor, trusted, result.feedback
+            stage.label,
+            inputs.server,
+            stage_state,
+            bound,
+            divisor,
+            tools,
+            result.feedback,
+            rows.log,
         )
         contexts.append((stage, context))
         bound = stage.enforced_bound() or bound
@@ -130,7 +170,8 @@ def _apply_to_rows(
     hooks = stage.hooks()
     if "keep" in hooks:
         if stage.is_oracle and inputs.attacked is not None:
-            rows.filter(~inputs.attacked[rows.places], stage.label)
+            context.log(score=(attacked := inputs.attacked[rows.places]))
+            rows.filter(~attacked, stage.label)
         else:
             rows.filter(stage.keep(rows.updates, context), stage.label)
         if not len(rows):
@@ -173,11 +214,13 @@ class _CurrentRows:
     def __init__(self, updates: Updates, undamped: bool) -> None:
         self.rejected_by: list[str | None] = [None] * len(updates)
         self.passed: dict[str, int] = {}
+        self.logged: dict[str, Tensor] = {}
         self.places = torch.arange(len(updates))
         """The indices of the uploads that have not been rejected."""
         self._row_of = self.places.clone()
         self._updates, self._count, self._undamped = updates, len(updates), undamped
         self._kept: Tensor | None = None
+        self._merged = False
 
     def __len__(self) -> int:
         return self._count
@@ -187,6 +230,23 @@ class _CurrentRows:
         if self._kept is not None:
             self._updates, self._kept = self._updates.select(self._kept), None
         return self._updates
+
+    def log(self, name: str, value: object) -> None:
+        """A row's value counts for each upload that the row stands for."""
+        try:
+            kind = None if isinstance(value, Tensor) else torch.float64
+            values = torch.as_tensor(value, dtype=kind).detach().to(torch.float64, copy=True)
+        except (TypeError, ValueError, RuntimeError):
+            values = None
+        if values is None or values.shape not in ((), (len(self),)):
+            raise RunError(
+                f"{name} must be a number, or one for each of the {len(self)} rows that the hook "
+                f"got, not {described(value if values is None else values)}."
+            )
+        if values.ndim and (self._merged or len(values) < len(self.rejected_by)):
+            spread = torch.full((len(self.rejected_by),), torch.nan, dtype=torch.float64)
+            values = spread.index_copy_(0, self.places, values.cpu()[self._row_of])
+        self.logged[name] = values
 
     def filter(self, keep: Tensor, label: str) -> None:
         keep = torch.as_tensor(keep).cpu()
@@ -208,7 +268,7 @@ class _CurrentRows:
     def merge(self, groups: Tensor) -> None:
         _, groups = groups.cpu().unique(return_inverse=True)
         self._updates, self._row_of = self.updates.merge(groups), groups[self._row_of]
-        self._count = len(self._updates)
+        self._count, self._merged = len(self._updates), True
 
     def replace(self, rows: Tensor) -> None:
         self._updates = replace(self.updates, rows=rows)

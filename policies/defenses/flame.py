@@ -28,7 +28,9 @@ class Flame(Stage):
     def keep(self, updates: Updates, context: Context) -> Tensor:
         context.notes["bound"] = float(geometry.norms(updates.rows).cpu().quantile(0.5))
         model = context.server.model if self.cosine_of == "models" else None
-        return _first_majority(1 - geometry.cosines(updates.rows, offset=model).cpu())
+        reach, radius = _first_majority(1 - geometry.cosines(updates.rows, offset=model).cpu())
+        context.log(score=reach)
+        return reach <= radius
 
     def transform(self, updates: Updates, context: Context) -> Tensor:
         return geometry.clip(updates.rows, context.notes["bound"])
@@ -42,10 +44,11 @@ class Flame(Stage):
         return 3, "n >= 3"
 
 
-def _first_majority(distances: Tensor) -> Tensor:
+def _first_majority(distances: Tensor) -> tuple[Tensor, Tensor]:
+    """The distance at which each row joins that majority, and the one at which it forms."""
     # reach[i, j] becomes the longest edge that the best path from i to j must use.
     reach = distances.clamp_min(0).fill_diagonal_(0)
     for via in range(len(reach)):
         reach = torch.minimum(reach, torch.maximum(reach[:, via, None], reach[None, via]))
     radii = reach.kthvalue(len(reach) // 2 + 1, dim=1).values
-    return reach[radii.argmin()] <= radii.min()
+    return reach[radii.argmin()], radii.min()

@@ -39,6 +39,7 @@ class FoolsGold(Stage):
         histories = torch.stack([context.state[str(client)] for client in clients.tolist()])
         weights = _weights(geometry.cosines(histories).cpu().fill_diagonal_(0))[places]
         context.notes.update(weights=weights[weights > 0], mean_weight=float(weights.mean()))
+        context.log(score=1 - weights)
         return weights > 0
 
     def aggregate(self, updates: Updates, context: Context) -> Tensor:

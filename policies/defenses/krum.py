@@ -28,6 +28,7 @@ class Krum(Stage):
     def keep(self, updates: Updates, context: Context) -> Tensor:
         count = len(updates)
         scores = krum_scores(geometry.squared_distances(updates.rows).cpu(), count - self.f - 2)
+        context.log(score=scores)
         keep = torch.zeros_like(scores, dtype=torch.bool)
         keep[scores.argsort(stable=True)[: self.survivors(count)]] = True
         return keep

@@ -16,10 +16,10 @@ class Majority(Stage):
     def needs(self) -> tuple[int, str]:
         return 2 * self.f + 1, "n > 2f"
 
-    def nearest(self, updates: Updates) -> tuple[Tensor, Tensor]:
+    def nearest(self, distances: Tensor) -> tuple[Tensor, Tensor]:
         """For each row its n - f nearest, itself included: squared distances, and row numbers."""
-        distances, order = geometry.squared_distances(updates.rows).sort(dim=1, stable=True)
-        return distances[:, : len(updates) - self.f], order[:, : len(updates) - self.f]
+        distances, order = distances.sort(dim=1, stable=True)
+        return distances[:, : len(order) - self.f], order[:, : len(order) - self.f]
 
 
 class Nnm(Majority):
@@ -31,7 +31,7 @@ class Nnm(Majority):
     kind: str = "nnm"
 
     def transform(self, updates: Updates, context: Context) -> Tensor:
-        _, neighbours = self.nearest(updates)
+        _, neighbours = self.nearest(geometry.squared_distances(updates.rows))
         mixing = updates.rows.new_zeros(len(updates), len(updates))
         return mixing.scatter_(1, neighbours, 1 / neighbours.shape[1]) @ updates.rows
 
@@ -48,6 +48,7 @@ class Ios(Majority):
     def keep(self, updates: Updates, context: Context) -> Tensor:
         distances = geometry.squared_distances(updates.rows).cpu()
         keep = torch.ones(len(updates), dtype=torch.bool)
+        context.log(score=distances.mean(dim=1))
         for _ in range(self.f):
             # The farthest from the mean has the largest sum of squared distances to the rest.
             keep[distances[:, keep].sum(dim=1).masked_fill(~keep, -1).argmax()] = False
@@ -66,9 +67,11 @@ class OneCenter(Majority):
     kind: str = "one_center"
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
-        distances, neighbours = (part.cpu() for part in self.nearest(updates))
-        keep = torch.zeros(len(updates), dtype=torch.bool)
-        keep[neighbours[self.cost(distances).argmin()]] = True
+        distances = geometry.squared_distances(updates.rows).cpu()
+        nearest, neighbours = self.nearest(distances)
+        center, keep = self.cost(nearest).argmin(), torch.zeros(len(updates), dtype=torch.bool)
+        keep[neighbours[center]] = True
+        context.log(score=distances[center])
         return keep
 
     def cost(self, distances: Tensor) -> Tensor:

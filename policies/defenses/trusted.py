@@ -24,6 +24,7 @@ class FlTrust(Stage):
         trusted = context.trusted_update()
         trust = geometry.cosines(torch.cat([updates.rows, trusted[None]]))[-1, :-1].cpu()
         context.notes.update(trust=trust[trust > 0], norm=geometry.norms(trusted[None]))
+        context.log(score=-trust)
         return trust > 0
 
     def transform(self, updates: Updates, context: Context) -> Tensor:
@@ -52,6 +53,6 @@ class AflGuard(Stage):
         if not state or round_ - state["round"] >= self.refresh:
             state.update(round=round_, own=context.trusted_update())
         trusted: Tensor = state["own"]
-        return geometry.norms(updates.rows - trusted) <= self.tolerance * geometry.norms(
-            trusted[None]
-        )
+        distances, length = geometry.norms(updates.rows - trusted), geometry.norms(trusted[None])
+        context.log(score=distances / length)
+        return distances <= self.tolerance * length

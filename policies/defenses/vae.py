@@ -43,6 +43,7 @@ class VaeFilter(Stage):
         with torch.no_grad():
             errors = (reconstruct(samples) - samples).double().square().sum(dim=1)
         finite = errors.isfinite()
+        context.log(score=errors.nan_to_num(torch.inf, torch.inf))
         keep: Tensor = finite & (errors <= errors[finite].mean())
         return keep
 

@@ -27,10 +27,17 @@ def test_each_adversary_in_the_guide_acts(text):
     assert set(outcome.updates.attack.dropna()) == written
 
 
+def test_the_pytorch_guide_runs_on_real_actors():
+    for source in (*blocks("docs/pytorch.md", "python"), *blocks("docs/pytorch.md", "yaml")):
+        Path(source.split()[1]).write_text(source)
+    final = fedray.run("mine.yaml").final
+    assert final["macro_f1"] > 0.7 and final == simulate("mine.yaml").final
+
+
 def test_the_plugin_guide_runs_on_real_actors():
     for source in blocks("docs/plugins.md", "python"):
         Path(source.split()[1]).write_text(source)
-    defense, spirals = blocks("docs/plugins.md", "yaml")
+    defense, spirals, others = blocks("docs/plugins.md", "yaml")
     Path("defense.yaml").write_text(defense)
     Path("spirals.yaml").write_text(spirals)
 
@@ -39,6 +46,8 @@ def test_the_plugin_guide_runs_on_real_actors():
     assert simulate("defense.yaml", restart_every=30).final == run.final
     run = fedray.run("spirals.yaml")
     assert set(run.updates.attack.dropna()) == {"roll"} and run.final["accuracy"] > 0.6
+    Path("others.yaml").write_text(others)
+    assert fedray.run("others.yaml").final["accuracy"] > 0.7
     listing = command("list", "defenses", "--plugin", "norm_outliers.py").stdout
     assert "factor: 3.0  How many times" in listing
 

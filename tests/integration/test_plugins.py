@@ -35,7 +35,7 @@ def test_a_failing_plugin_shows_its_line_and_an_edited_one_cannot_resume():
     with pytest.raises(fedray.RunError, match=r"(?s)p\.py.*ZeroDivisionError"):
         fedray.run(plugged("(1 / (3 - context.server.round))"), "out")
     plugged("1")
-    with pytest.raises(fedray.InputError, match="or a plugin has"):
+    with pytest.raises(fedray.InputError, match="a plugin has changed"):
         fedray.resume("out")
 
 

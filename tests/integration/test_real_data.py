@@ -76,3 +76,22 @@ def test_the_real_cifar10_has_the_known_colours():
     task = set_up({"data": data, "model": "mlp"}).task
     means = task.splits["train"].inputs.mean(axis=(0, 2, 3)) / 255
     assert means == pytest.approx([0.4914, 0.4822, 0.4465], abs=0.005)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_scaffold_beats_fedavg_on_label_sorted_mnist(seed):
+    shared("mnist")
+    scenario = {
+        "seed": seed,
+        "rounds": 30,
+        "data": {"kind": "mnist", "max_train_rows": 2000, "max_test_rows": 2000},
+        "model": {"kind": "mlp", "hidden": [64]},
+        "clients": {"count": 10, "partition": "sorted"},
+        "train": {"epochs": 5, "batch_size": 50},
+        "evaluate": {"every": 30},
+    }
+    plain, corrected = (
+        simulate(scenario, f"train.algorithm={one}") for one in ("fedavg", "scaffold")
+    )
+    print(plain.final, corrected.final)
+    assert corrected.final["accuracy"] > plain.final["accuracy"] + 0.05

@@ -10,7 +10,7 @@ from fedray.core.errors import InputError, under
 from fedray.core.settings import FilePath, Positive
 from fedray.core.updates import Updates
 from fedray.models.base import Model
-from fedray.papers.k_fedshield.detector import SHORTEST_CURVE, Detector, Feature, outliers
+from fedray.papers.k_fedshield.detector import SHORTEST_CURVE, Detector, Feature, deviations
 from fedray.policies.defenses.base import Context, Stage
 from fedray.tasks.task import Task
 
@@ -52,15 +52,15 @@ class KFedShield(Stage):
 
     def keep(self, updates: Updates, context: Context) -> Tensor:
         curves = [np.asarray(report.get("losses", [np.nan])) for report in updates.reports]
-        flagged = np.array([not np.isfinite(curve).all() for curve in curves])
-        judged = np.flatnonzero(~flagged & [len(curve) >= SHORTEST_CURVE for curve in curves])
+        scores = np.array([np.nan if np.isfinite(curve).all() else np.inf for curve in curves])
+        long_enough = [len(curve) >= SHORTEST_CURVE for curve in curves]
+        judged = np.flatnonzero(np.isnan(scores) & long_enough)
         if chosen := [curves[place] for place in judged]:
-            flagged[judged] = (
-                self._learned.flags(chosen, self.features)
-                if self._learned
-                else outliers(chosen, self.features, self.threshold)
-            )
-        for client in updates.clients.cpu()[flagged].tolist():
+            score = self._learned.logits if self._learned else deviations
+            scores[judged] = score(chosen, self.features)
+        context.log(score=scores)
+        flagged = scores > (0 if self._learned else self.threshold)
+        for client in updates.clients.cpu().numpy()[flagged].tolist():
             context.tell(client, {"purify": True})
         return torch.from_numpy(~flagged)
 

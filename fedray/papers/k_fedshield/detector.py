@@ -28,14 +28,15 @@ MAD_TO_DEVIATION = 1.4826
 FORMAT = 1
 
 
-def outliers(curves: Sequence[Array], features: Sequence[Feature], threshold: float) -> Array:
-    """Flag curves `threshold` robust deviations above the median in mean, slope or curvature."""
+def deviations(curves: Sequence[Array], features: Sequence[Feature]) -> Array:
+    """How many robust deviations each curve lies above the median in mean, slope or curvature."""
     table = np.array([(c.mean(), np.diff(c).mean(), np.abs(np.diff(c, 2)).mean()) for c in curves])
     values = table[:, [FEATURES.index(feature) for feature in features]]
     excess = values - np.median(values, axis=0)
     spread = MAD_TO_DEVIATION * np.median(np.abs(excess), axis=0)
-    flagged: Array = (excess > threshold * spread).any(axis=1)
-    return flagged
+    with np.errstate(all="ignore"):
+        largest: Array = np.where(excess == 0, 0, excess / spread).max(axis=1)
+    return largest
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,13 @@ class Detector:
         return cls(arrays, shadows)
 
     @torch.no_grad()
-    def flags(self, curves: Sequence[Array], features: Sequence[Feature]) -> Array:
+    def logits(self, curves: Sequence[Array], features: Sequence[Feature]) -> Array:
         features = [feature for feature in FEATURES if feature in features]
         values, name = _inputs(curves, features), "+".join(features)
         (mean, deviation), network = self.arrays[f"{name}.scale"], _mlp(values)
         assign(network, self.arrays[f"{name}.weights"])
-        flagged: Array = network(torch.from_numpy((values - mean) / deviation))[:, 0].numpy() > 0
-        return flagged
+        logits: Array = network(torch.from_numpy((values - mean) / deviation))[:, 0].numpy()
+        return logits
 
     def to_bytes(self) -> bytes:
         notes = json.dumps({"format": FORMAT, "shadows": self.shadows}).encode()

@@ -24,6 +24,7 @@ COLOURS = [
     *("#6a51a3", "#8c6d31", "#525252", "#b5bd00"),
 ]
 ATTACK = "#c9252b"
+GROUPS = (("honest", COLOURS[0]), ("attacked", ATTACK))
 ABBREVIATIONS = {"r2": "R²", "rmse": "RMSE", "mae": "MAE"}
 AXIS_NOTES = {
     "r2": "Predicting the mean gives 0. Values below -1 are cut off.",

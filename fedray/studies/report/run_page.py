@@ -13,13 +13,13 @@ from fedray.runs import files
 from fedray.runs.reader import Run
 from fedray.studies.report import parts
 from fedray.studies.report.client_map import client_map
-from fedray.studies.report.parts import ATTACK, COLOURS, Page, Part, words
+from fedray.studies.report.defense_parts import defense_parts
+from fedray.studies.report.parts import ATTACK, COLOURS, GROUPS, Page, Part, words
 from fedray.studies.report.slices import panels_of, slices
 
 MOST_POINTS = 100
 MOST_BARS = 200
 MOST_CLASSES = 20
-GROUPS = (("honest", COLOURS[0]), ("attacked", ATTACK))
 
 
 def run_page(run: Run) -> Page:
@@ -30,10 +30,12 @@ def run_page(run: Run) -> Page:
         found.append(_curves(run, _shares(run)))
     if "rmse" in run.rounds:
         found += [_curves(run, ["rmse", "mae"], "errors"), _curves(run, ["r2"], "r2")]
+    for name in run.scenario["evaluate"].get("metrics", {}) if len(run.rounds) else ():
+        found += [_curves(run, [name], f"metric-{name}")] * (name not in _shares(run))
     if panels_of(run):
         found.append(slices(run))
     if len(run.updates):
-        found += [client_map(run), _counts(run), _norms_and_staleness(run)]
+        found += [client_map(run), _counts(run), _norms_and_staleness(run), *defense_parts(run)]
     if (run.path / files.CLIENTS).exists() and "label_counts" in run.clients:
         found.append(_label_split(run))
     scenario = run.scenario
@@ -59,6 +61,8 @@ def _final(run: Run) -> Part:
     )
     note = f"On {run.scenario['evaluate']['split']} rows"
     note += ", with the last finite model." if run.status == "diverged" else "."
+    if run.summary.get("repeatable") is False:
+        note += " The run is not repeatable: its plugins, software or device changed on the way."
     if caveat := run.summary["caveat"]:
         note += f" These figures don't test what the scenario says: {caveat}."
     return parts.table_part("final", "Result", table, note)
@@ -69,6 +73,7 @@ def _shares(run: Run) -> list[str]:
         name
         for name in map(str, run.rounds)
         if (name.endswith("accuracy") or name.startswith("dice")) and "client_" not in name
+        if "." not in name
     ]
 
 
@@ -96,7 +101,9 @@ def _curves(run: Run, metrics: list[str], name: str = "metrics") -> Part:
         if spans:
             shade: Any = {"color": ATTACK, "alpha": 0.1, "linewidth": 0}
             panel.broken_barh(spans, (0, 1), transform=panel.get_xaxis_transform(), **shade)
-        panel.set(xlabel=label, ylim=(-0.02, 1.02), xlim=(0, edges[-1] * 1.01 or 1))
+        panel.set(xlabel=label, xlim=(0, edges[-1] * 1.01 or 1))
+        if not name.startswith("metric-"):
+            panel.set_ylim(-0.02, 1.02)
         parts.label_metric(panel, metrics[0])
     parts.fit_regression_axis(panels[0], metrics[0], rounds[metrics].melt()["value"])
     parts.whole_ticks(panels[0])

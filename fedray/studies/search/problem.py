@@ -64,7 +64,11 @@ class Problem:
             raise InputError(f"the scenario's `attackers` must say {wanted}.", ("mode",))
         if self.first_round > scenario.rounds:
             raise InputError("the attackers' schedule begins after the last round.", ("mode",))
-        known = [*task.metrics, *((*BACKDOOR_METRICS, *BACKDOOR_EXTRAS) if task.trigger else ())]
+        known = [
+            *task.metrics,
+            *task.own_metrics,
+            *((*BACKDOOR_METRICS, *BACKDOOR_EXTRAS) if task.trigger else ()),
+        ]
         named = {("metric",): self.metric, ("clean_metric",): self.clean_metric}
         for key, metric in [
             *named.items(),

@@ -15,7 +15,7 @@ from fedray.core.errors import InputError
 from fedray.engine.prepare import TaskCache
 from fedray.monitor.summary import aligned, format_metric
 from fedray.runs import files
-from fedray.runs.key import has_data, run_key
+from fedray.runs.key import content_key, has_content
 from fedray.studies import plan
 from fedray.studies.executor import Options
 from fedray.studies.grid import Label, caption, expand, in_cell, label_of
@@ -67,7 +67,7 @@ def store(folder: Path, name: str, document: Block, problems: list[Problem]) -> 
     content = {
         "format": files.FORMAT,
         "name": name,
-        "data": [run_key(problem.base).data for problem in problems],
+        "data": [content_key(problem.base) for problem in problems],
         "document": with_folders(document, folder),
     }
     files.write_json(folder / files.SEARCH, content)
@@ -76,7 +76,7 @@ def store(folder: Path, name: str, document: Block, problems: list[Problem]) -> 
 def restore(folder: Path, stored: dict[str, Any]) -> list[Problem]:
     problems = plan_search(as_document(stored["document"], folder), "")
     bases = (problem.base for problem in problems)
-    if not all(map(has_data, bases, stored["data"])):
+    if not all(map(has_content, bases, stored["data"])):
         raise InputError("the data has changed since the search began, or a plugin has.")
     return problems
 

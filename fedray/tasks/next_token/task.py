@@ -14,8 +14,8 @@ from fedray.core.devices import as_tensor
 from fedray.core.errors import InputError
 from fedray.core.shapes import described
 from fedray.tasks.next_token import output_layer
-from fedray.tasks.task import Chunk, Examples, Metrics
-from fedray.tasks.text.task import PADDING, PretrainedTask
+from fedray.tasks.task import Chunk, Examples, Metrics, Task
+from fedray.tasks.text.task import PADDING
 
 UNSCORED = -2
 """The label of a real position that the loss ignores."""
@@ -67,7 +67,7 @@ def trimmed(ids: Tensor) -> Tensor:
 
 
 @dataclass(kw_only=True)
-class NextTokenTask(PretrainedTask):
+class NextTokenTask(Task):
     """A stored row is a span of `tokens`; `classes` are the tokens' names."""
 
     tokens: Array

@@ -42,7 +42,7 @@ def test_what_cannot_work_is_refused(zoo):
 
 @pytest.mark.parametrize("exchange", ["logits", "deltas", "lora"])
 def test_clients_need_no_files_of_the_drivers(zoo, exchange, monkeypatch, tmp_path):
-    monkeypatch.setattr("fedray.tasks.text.pretrained.user_cache_path", lambda _: tmp_path / "node")
+    monkeypatch.setattr("fedray.tasks.pretrained.user_cache_path", lambda _: tmp_path / "node")
     scenario = text_scenario(copytree(zoo, tmp_path / "zoo"), exchange=exchange, rounds=1)
     setup = set_up(scenario)
     job = Job(arrives_at=0, serial=1, client=0, number=0, dispatched_round=1)

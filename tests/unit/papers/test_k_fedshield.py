@@ -10,7 +10,7 @@ from support import attackers, simulate, tiny
 
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
-from fedray.papers.k_fedshield.detector import Detector, outliers
+from fedray.papers.k_fedshield.detector import Detector, deviations
 from fedray.papers.k_fedshield.model import EncoderBlock, from_kspace, independence_loss, to_kspace
 from fedray.policies.defenses.base import DEFENSES, ServerView
 from fedray.policies.defenses.chain import ChainInputs, apply_chain
@@ -68,7 +68,7 @@ def test_each_feature_sees_its_own_kind_of_oddness():
     high, flat, jagged = CALM[1] + 1, np.full(4, 0.35), np.array([0.5, 0.1, 0.6, 0.21])
     curves = [*CALM, *CALM, high, flat, jagged]
     for place, feature in enumerate(("level", "first", "second"), start=8):
-        assert np.flatnonzero(outliers(curves, [feature], 3)).tolist() == [place]
+        assert np.flatnonzero(deviations(curves, [feature]) > 3).tolist() == [place]
 
 
 def test_a_trained_detector_tells_fresh_curves_apart():
@@ -82,7 +82,9 @@ def test_a_trained_detector_tells_fresh_curves_apart():
 
     Path("d").write_bytes(Detector.fit(*curves(np.random.default_rng(0), 400), []).to_bytes())
     fresh, attacked = curves(np.random.default_rng(1), 100)
-    assert (Detector.read(Path("d")).flags(fresh, ["second", "first"]) == attacked).mean() > 0.9
+    assert (
+        (Detector.read(Path("d")).logits(fresh, ["second", "first"]) > 0) == attacked
+    ).mean() > 0.9
 
 
 @pytest.mark.parametrize("path", ["stacked", "one_by_one"])

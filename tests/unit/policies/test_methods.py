@@ -1,6 +1,7 @@
 """Rules and attacks against reference vectors, direct formulas and their properties."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from support.rule_vectors import both_sources, krum_ranking
 import fedray
 from fedray.core.updates import Updates
 from fedray.policies.attacks.base import ATTACKS, UploadView
-from fedray.policies.defenses.neighbourhoods import Nnm, OneCenter, OneMean
+from fedray.policies.defenses.neighbourhoods import Nnm
 
 VIEW = UploadView(np.random.default_rng(0), updates=10, attackers=2, leverage=0.1, omniscient=True)
 F = 2
@@ -124,9 +125,9 @@ def test_ios_against_its_definition(seed):
 def test_hand_worked_rules():
     # The three nearest to 0.25 have radius 2.25 and squares 5.125; those to 12 have 2 and 8.
     points = double([[0], [0.25], [2.5], [10], [12], [14]])
-    rows = Updates.fresh(points)
-    assert OneMean(f=3).keep(rows, None).tolist() == [True] * 3 + [False] * 3
-    assert OneCenter(f=3).keep(rows, None).tolist() == [False] * 3 + [True] * 3
+    for kind, first in (("one_mean", True), ("one_center", False)):
+        accepted = DEFENSES.parse({"kind": kind, "f": 3}).keep(Updates.fresh(points), Mock())
+        assert accepted.tolist() == [first] * 3 + [not first] * 3
 
     rows, own = double([[3, 4], [0, 10], [-1, 0]]), double([2, 0])
     trusted = fedray.defend(rows, ["fltrust"], trusted=own)

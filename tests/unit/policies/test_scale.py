@@ -10,7 +10,7 @@ from support import built_in, double
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
 from fedray.policies.attacks.base import ATTACKS, InformedAttack, UploadView
-from fedray.policies.defenses.base import DEFENSES, ServerView
+from fedray.policies.defenses.base import DEFENSES, ServerTools, ServerView
 from fedray.policies.defenses.chain import ChainInputs, apply_chain
 
 SCALES = (0.01, 1, 100, 1e-7)
@@ -44,7 +44,9 @@ def aggregates(stage, scale, count=11, rounds=3):
         updates = replace(fresh, reports=reports)
         finite = torch.ones(count, dtype=torch.bool)
         server = ServerView(0, round_, Layout({"update": (6, 4)}), model)
-        inputs = ChainInputs(server, finite, attacked=fresh.clients == 0, trusted_update=own.clone)
+        inputs = ChainInputs(
+            server, finite, attacked=fresh.clients == 0, tools=ServerTools(own.clone)
+        )
         result, state = apply_chain(chain, updates, inputs, state)
         found.append(result.aggregate / scale)
     return torch.stack(found)

@@ -46,7 +46,7 @@ def test_data_counts_by_its_content_and_not_its_path():
 def test_a_plugin_counts_by_its_content_and_not_its_path():
     first = key(plugged("1"))
     assert key(plugged("1") | {"plugins": [shutil.copy("p.py", "q.py")]}) == first
-    assert differing(key(plugged("0.5")), first) == {"data"}
+    assert differing(key(plugged("0.5")), first) == {"plugins"}
 
 
 @pytest.mark.parametrize(

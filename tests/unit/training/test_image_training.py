@@ -141,7 +141,7 @@ def test_the_trigger_is_stamped_after_augmentation(path, monkeypatch):
 def test_the_trusted_update_is_augmented_too():
     def trusted(*changes):
         setup = set_up(tiny(), "data.trusted_fraction=0.1", *changes)
-        return setup.scenario.exchange.server(setup).trusted_update(1)
+        return setup.scenario.exchange.server(setup).server_model().trusted_update(0, 1)
 
     assert not torch.equal(trusted("train.augment=[flip]"), trusted())
     assert torch.equal(trusted("train.augment=[flip]"), trusted("train.augment=[flip]"))

@@ -14,7 +14,7 @@ import fedray
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
 from fedray.extend import Stage
-from fedray.policies.defenses.base import DEFENSES, Context, ServerView
+from fedray.policies.defenses.base import DEFENSES, Context, ServerTools, ServerView
 from fedray.policies.defenses.chain import ChainInputs, apply_chain
 
 
@@ -53,9 +53,9 @@ def test_aggregators_may_take_turns():
 def test_nothing_that_a_defense_is_handed_names_attackers():
     handed = {field.name for kind in (Updates, Context, ServerView) for field in fields(kind)}
     assert handed == {
-        *("rows", "clients", "staleness", "weights", "damping"),
+        *("rows", "clients", "staleness", "versions", "weights", "damping"),
         *("name", "server", "state", "bound", "seed", "round", "layout", "model"),
-        *("notes", "_train_trusted", "reports", "divisor", "_feedback"),
+        *("notes", "_tools", "_log", "reports", "divisor", "_feedback"),
     }
 
 
@@ -72,7 +72,9 @@ def judged(stages, rows, state):
     updates = replace(Updates.fresh(rows), reports=(report,) * len(rows))
     server = ServerView(0, 1, Layout({"update": (2, 3)}), torch.ones_like(rows[0]))
     finite = rows.isfinite().all(dim=1)
-    inputs = ChainInputs(server, finite, updates.clients == 0, None, rows.mean(dim=0).clone)
+    inputs = ChainInputs(
+        server, finite, updates.clients == 0, None, ServerTools(rows.mean(dim=0).clone)
+    )
     return apply_chain([DEFENSES.parse(stage) for stage in stages], updates, inputs, state)
 
 

@@ -1,0 +1,1 @@
+"""Data that a user's function returns: torch Datasets, or arrays."""
