@@ -80,12 +80,13 @@ def join(address: str | None) -> None:
 
 def _init(**options: Any) -> None:
     """Ray takes SIGTERM over, to print a native stack dump and end its daemons before the run
-    has been saved. The process gets its own handler back.
+    has been saved. The process gets its own handler back, and its own `breakpoint()`.
     """
     import ray
 
-    handler = signal.getsignal(signal.SIGTERM)
+    handler, debugger = signal.getsignal(signal.SIGTERM), os.environ.get("PYTHONBREAKPOINT", "")
     ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    os.environ["PYTHONBREAKPOINT"] = debugger
     if handler is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)
 

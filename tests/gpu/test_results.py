@@ -9,8 +9,9 @@ from support import attackers, built_in, in_process, set_up, simulate, tiny
 from support.chat import chat_scenario
 from support.devices import DEVICE, on_device
 from support.phantoms import cardiac_scenario
+from support.plugins import workbench
 from support.runs import assert_same
-from support.tiny_transformers import text_scenario
+from support.tiny_transformers import image_scenario, text_scenario
 
 import fedray
 from fedray.policies.attacks.base import ATTACKS
@@ -26,6 +27,13 @@ EXACT = DEVICE == "pretend"
 TOLERANCE = {"rtol": 1e-3, "atol": 1e-4} if EXACT else {"rtol": 2e-2, "atol": 2e-2}
 
 
+def _widened(table):
+    logged = table.get("logged", [])
+    return table.drop(columns="logged", errors="ignore").join(
+        pd.DataFrame([one or {} for one in logged])
+    )
+
+
 def assert_as_on_the_cpu(scenario, *changes):
     expected = simulate(scenario, HERE, *changes)
     with on_device():
@@ -38,7 +46,7 @@ def assert_as_on_the_cpu(scenario, *changes):
     assert not np.array_equal(found.versions[-1], found.versions[0])
     for table in ("rounds", "updates"):
         pair = (
-            getattr(one, table).drop(columns="loss_curve", errors="ignore")
+            _widened(getattr(one, table)).drop(columns="loss_curve", errors="ignore")
             for one in (found, expected)
         )
         pd.testing.assert_frame_equal(*pair, **TOLERANCE)
@@ -175,3 +183,12 @@ def test_defend_works_where_the_rows_are():
         found = fedray.defend(rows.to(DEVICE), chain)
         assert found.aggregate.device.type == DEVICE
         torch.testing.assert_close(found.aggregate.cpu(), fedray.defend(rows, chain).aggregate)
+
+
+@pytest.mark.parametrize("algorithm", ["nudged", "scaffold", "fednova", "worker_momentum", "ditto"])
+def test_a_users_own_hooks_and_the_client_algorithms(algorithm):
+    assert_as_on_the_cpu(workbench(), f"train.algorithm={algorithm}", "rounds=7")
+
+
+def test_a_pretrained_image_classifier():
+    assert_as_on_the_cpu(image_scenario("vit", rounds=2, exchange="lora"), "train.optimizer=sgd")

@@ -93,5 +93,4 @@ def test_scaffold_beats_fedavg_on_label_sorted_mnist(seed):
     plain, corrected = (
         simulate(scenario, f"train.algorithm={one}") for one in ("fedavg", "scaffold")
     )
-    print(plain.final, corrected.final)
     assert corrected.final["accuracy"] > plain.final["accuracy"] + 0.05

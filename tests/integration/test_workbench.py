@@ -153,7 +153,8 @@ def test_the_tutorial_goes_from_an_empty_folder_to_its_table():
         program, *words = shlex.split(line)
         words = ["-m", "fedray", *words] if program == "fedray" else words
         subprocess.run([sys.executable, *words], check=True, capture_output=True)
-    means = fedray.load("runs/study").summary.query("metric == 'accuracy'")["mean"]
+    summary = fedray.load("runs/study").summary.query("metric == 'accuracy'")
+    means = summary["mean"].to_numpy().reshape(2, 3).T.ravel()
     printed = re.findall(r"\| ([\d.]+) (?=\|)", page)
     np.testing.assert_allclose(100 * means, np.array(printed, dtype=float), atol=3)
-    assert "reputation (AUC" in next(Path("runs/study/runs").glob("*/report.html")).read_text()
+    assert "reputation (AUC" in next(Path("runs/study/runs").glob("*/report/roc.svg")).read_text()

@@ -1,12 +1,15 @@
 """Pretrained-model folders small enough for tests, and sentences that they can learn."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+from support.scenarios import tiny
 
 WORDS = ["the", "library", "on", "mars", "red", "green", "blue", *(f"w{i}" for i in range(30))]
 SPECIAL = ["<unk>", "<s>", "</s>", "<pad>", "<mask>"]
@@ -83,3 +86,32 @@ def save_remote_code(folder):
     config = json.loads((folder / "config.json").read_text())
     config |= {"model_type": "own", "auto_map": classes}
     (folder / "config.json").write_text(json.dumps(config))
+
+
+IMAGE_CONFIGS = {
+    "vit": transformers.ViTConfig(
+        hidden_size=16,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        intermediate_size=32,
+        image_size=16,
+        patch_size=4,
+    ),
+    "resnet": transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1]),
+}
+
+
+def image_scenario(family, **changes):
+    torch.manual_seed(0)
+    transformers.AutoModelForImageClassification.from_config(IMAGE_CONFIGS[family]).save_pretrained(
+        family
+    )
+    settings = {
+        "size": {"height": 16, "width": 16},
+        "image_mean": [0.4] * 3,
+        "image_std": [0.2] * 3,
+    }
+    Path(family, "preprocessor_config.json").write_text(json.dumps(settings))
+    train = {"optimizer": "adam", "lr": 0.01}
+    data = {"kind": "digits", "max_train_rows": 600}
+    return tiny(data=data, model={"kind": "hf", "name": family}, train=train) | changes

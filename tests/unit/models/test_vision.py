@@ -1,44 +1,14 @@
 """Pretrained image classifiers, as tiny models of the real architectures."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import peft
 import pytest
 import torch
 import transformers
-from support import in_process, set_up, tiny
+from support import in_process, set_up
+from support.tiny_transformers import IMAGE_CONFIGS, image_scenario
 
 import fedray
-
-CONFIGS = {
-    "vit": transformers.ViTConfig(
-        hidden_size=16,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        intermediate_size=32,
-        image_size=16,
-        patch_size=4,
-    ),
-    "resnet": transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1]),
-}
-
-
-def pretrained(family, **changes):
-    torch.manual_seed(0)
-    transformers.AutoModelForImageClassification.from_config(CONFIGS[family]).save_pretrained(
-        family
-    )
-    settings = {
-        "size": {"height": 16, "width": 16},
-        "image_mean": [0.4] * 3,
-        "image_std": [0.2] * 3,
-    }
-    Path(family, "preprocessor_config.json").write_text(json.dumps(settings))
-    train = {"optimizer": "adam", "lr": 0.01}
-    data = {"kind": "digits", "max_train_rows": 600}
-    return tiny(data=data, model={"kind": "hf", "name": family}, train=train) | changes
 
 
 def accuracy_of(network, task):
@@ -54,9 +24,9 @@ def fresh(family):
     return auto.from_pretrained(family, num_labels=10, ignore_mismatched_sizes=True)
 
 
-@pytest.mark.parametrize("family", CONFIGS)
+@pytest.mark.parametrize("family", IMAGE_CONFIGS)
 def test_the_stored_model_gives_the_reported_accuracy_in_transformers(family):
-    scenario = pretrained(family, rounds=8)
+    scenario = image_scenario(family, rounds=8)
     run, network = in_process.run(scenario, "run"), fresh(family)
     stored = fedray.runs.reader.stored_model(run.path)
     tensors = {name.removeprefix("network."): torch.tensor(one) for name, one in stored.items()}
@@ -70,7 +40,9 @@ def test_the_stored_model_gives_the_reported_accuracy_in_transformers(family):
 
 @pytest.mark.parametrize("aggregation", ["factors", "exact"])
 def test_a_lora_adapter_gives_the_reported_accuracy_in_peft(aggregation):
-    scenario = pretrained("vit", exchange={"kind": "lora", "rank": 2, "aggregation": aggregation})
+    scenario = image_scenario(
+        "vit", exchange={"kind": "lora", "rank": 2, "aggregation": aggregation}
+    )
     run = in_process.run(scenario, "run")
     network = peft.PeftModel.from_pretrained(fresh("vit"), run.path / "adapter")
     assert run.final["accuracy"] == pytest.approx(
@@ -90,4 +62,4 @@ def test_a_lora_adapter_gives_the_reported_accuracy_in_peft(aggregation):
 )
 def test_what_does_not_fit_is_refused(zoo, family, change, says):
     with pytest.raises(fedray.InputError, match=says):
-        set_up(pretrained(family), change.replace("ZOO", str(zoo)))
+        set_up(image_scenario(family), change.replace("ZOO", str(zoo)))

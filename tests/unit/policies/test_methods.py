@@ -15,6 +15,7 @@ from support.rule_vectors import both_sources, krum_ranking
 import fedray
 from fedray.core.updates import Updates
 from fedray.policies.attacks.base import ATTACKS, UploadView
+from fedray.policies.defenses.base import DEFENSES
 from fedray.policies.defenses.neighbourhoods import Nnm
 
 VIEW = UploadView(np.random.default_rng(0), updates=10, attackers=2, leverage=0.1, omniscient=True)

@@ -80,5 +80,5 @@ def test_numbers_and_scores_reach_the_metrics_and_the_report():
     assert 'fedray_test_first_rows{run="run"} 6.0' in metrics
     assert 'fedray_krum_score_mean{run="run",updates="honest"}' in metrics
     assert 'fedray_detection_auc{run="run"} 1.0' in metrics
-    page = fedray.report("run").read_text()
+    page = "".join(path.read_text() for path in fedray.report("run").parent.glob("report/*.svg"))
     assert "krum (AUC 1.000)" in page and "test_first.rows" in page and "component 2" in page
