@@ -33,9 +33,7 @@ class Plugin:
     def read(cls, path: str, imported_as: str | None = None) -> "Plugin":
         own = Path(path)
         entries = _modules_of(own) if own.is_dir() else [own]
-        root = own.parent
-        while (root / INIT).exists() and root != root.parent:
-            root = root.parent
+        root = _root_of(own)
         sources, waiting = dict[Path, str](), list(entries)
         while waiting:
             if (file := waiting.pop()) not in sources:
@@ -56,8 +54,17 @@ class Plugin:
 
 def is_installed(path: str) -> bool:
     """Whether a module's file belongs to Python or to a package that every node should have."""
-    in_python = Path(path).is_relative_to(sysconfig.get_path("stdlib"))
-    return in_python or bool({"site-packages", "dist-packages"} & set(Path(path).parts))
+    file = Path(path)
+    in_python = file.is_relative_to(sysconfig.get_path("stdlib"))
+    in_site = bool({"site-packages", "dist-packages"} & set(file.parts))
+    return in_python or in_site or any(_root_of(file).glob("*.dist-info"))
+
+
+def _root_of(path: Path) -> Path:
+    root = path.parent
+    while (root / INIT).exists() and root != root.parent:
+        root = root.parent
+    return root
 
 
 def module_file(folder: Path, name: str) -> Path | None:
@@ -111,7 +118,7 @@ def _holding(name: str, folders: tuple[Path, ...], importer: Path) -> list[Path]
     found = []
     for folder in folders:
         if file := module_file(folder, name):
-            found += [folder] * (file != importer)
+            found += [folder] * (file != importer or file.name == INIT)
         elif (folder / name).is_dir():
             # A folder without __init__.py, which an installed package of that name goes before.
             spec = PathFinder.find_spec(name)

@@ -58,17 +58,17 @@ class SequentialTrainer:
         """
         curves = []
         for place, job in enumerate(jobs):
-            row = torch.empty(len(job.weights), device=self.device) if out is None else out[place]
             if changes and self._is_one_sgd_step(job, context):
                 if self.holding is not job.weights:
                     self.load(job.weights, None)
-                step = SingleStep(context.settings.rate, self.layout.split(row))
+                job.trained = self._row(out, place, job)
+                step = SingleStep(context.settings.rate, self.layout.split(job.trained))
                 curves.append(self._train(job, context, step))
-                job.trained, self.holding = row, job.weights
+                self.holding = job.weights
                 continue
             self.load(job.weights, job.local)
             curves.append(self._train(job, context))
-            job.trained = self._write(row, job.weights if changes else None)
+            job.trained = self._write(self._row(out, place, job), job.weights if changes else None)
             if self.local:
                 job.local = gather(local_tensors(self.model))
         for job, curve in zip(jobs, to_host(curves), strict=True):
@@ -76,6 +76,9 @@ class SequentialTrainer:
             if context.settings.report_losses:
                 job.report = (job.report or {}) | {"losses": curve.astype(np.float32)}
         return range(len(jobs))
+
+    def _row(self, out: Tensor | None, place: int, job: TrainingJob) -> Tensor:
+        return torch.empty(len(job.weights), device=self.device) if out is None else out[place]
 
     def _is_one_sgd_step(self, job: TrainingJob, context: TrainingContext) -> bool:
         """As in FedSGD. The upload is then the scaled gradient, and the model need not move."""

@@ -52,6 +52,13 @@ LAYOUTS = {
             "m/test_d.py": "1/0",
         },
     ),
+    "a package that imports itself": (
+        "m",
+        {
+            "m/__init__.py": "from m import a\nfactor = a.factor" + USING,
+            "m/a.py": "from helper import *",
+        },
+    ),
     "in a package": (
         "m/d.py",
         {
