@@ -4,6 +4,7 @@ import io
 import sys
 import threading
 import warnings
+from typing import Any
 
 MOST_LINES = 5000
 """Between two replies."""
@@ -11,10 +12,8 @@ LATEST_LINES = 50
 LONGEST_LINE = 2000
 
 
-class Output(io.TextIOBase):
-    """Stands in for stdout and stderr, and so gets what `print`, warnings and logging write."""
-
-    encoding = "utf-8"
+class Output(io.BufferedIOBase):
+    """Stands behind stdout and stderr, and so gets what `print`, warnings and logging write."""
 
     def __init__(self, source: str) -> None:
         self.source, self.lock = source, threading.RLock()
@@ -22,17 +21,22 @@ class Output(io.TextIOBase):
         self.unfinished, self.left_out = "", 0
 
     def install(self) -> "Output":
-        sys.stdout = sys.stderr = self
+        text = io.TextIOWrapper(self, "utf-8", "replace", write_through=True)  # type: ignore[type-var]
+        # Kept here too, as a wrapper that is collected closes what it wraps.
+        self.text = sys.stdout = sys.stderr = text
         sys.breakpointhook = _skip_breakpoint
         return self
 
-    def write(self, text: str) -> int:
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any) -> int:
         with self.lock:
-            *lines, rest = (self.unfinished + text).split("\n")
+            *lines, rest = (self.unfinished + str(content, "utf-8", "replace")).split("\n")
             # A progress bar redraws its line after a carriage return.
             self.unfinished = rest.rpartition("\r")[2][:LONGEST_LINE]
             self.add([f"[{self.source}] {line.rstrip()[:LONGEST_LINE]}" for line in lines])
-        return len(text)
+        return len(content)
 
     def add(self, lines: list[str]) -> None:
         with self.lock:
@@ -45,7 +49,7 @@ class Output(io.TextIOBase):
     def take(self) -> list[str]:
         with self.lock:
             if self.unfinished:
-                self.write("\n")
+                self.write(b"\n")
             if self.left_out:
                 note = f"[{self.source}] ({self.left_out:,} more lines were left out)"
                 self.lines.insert(-LATEST_LINES, note)

@@ -46,7 +46,9 @@ def _target(text: Any) -> str:
         return "".join(text)
     written = WrittenText(place)
     written.folder = folder
-    target = FileTarget(f"{(path := resolve_path(written))}:{name}")
+    if not os.path.isfile(path := resolve_path(written)):
+        raise InputError(f"there is no file {path}.")
+    target = FileTarget(f"{path}:{name}")
     target.path = path
     return target
 

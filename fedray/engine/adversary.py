@@ -1,7 +1,7 @@
 """Attacks on uploads. Each sees only what its group's knowledge allows."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from types import MappingProxyType
 from typing import Any
@@ -91,9 +91,7 @@ class UploadAttacks:
                 forged = attack.rewrite(update.clone(), view)
             else:
                 if len(seen) >= attack.fewest_seen:
-                    if STACKED not in view.notes:
-                        view.notes[STACKED] = torch.stack(list(seen))
-                    forged = attack.forge(view.notes[STACKED], view)
+                    forged = attack.forge(_stacked(seen, view.notes), view)
                 if forged is None:
                     continue
             update[:] = checked_like(update, forged, f"the attack {attack.kind}")
@@ -121,10 +119,8 @@ class UploadAttacks:
         rate = scenario.server.lr if scenario.server.optimizer == "sgd" else 1.0
         leverage = share * (rate or 0) * self.protocol.damping(round_ - job.dispatched_round)
         rng = stream(scenario.seed, "rewrite", job.client, job.number)
-        outcomes, knows_defense = (
-            self.outcomes.get(group, {}),
-            scenario.attackers[group].knows_defense,
-        )
+        outcomes = self.outcomes.get(group, {})
+        knows_defense = scenario.attackers[group].knows_defense
         return UploadView(
             rng,
             count,
@@ -150,3 +146,11 @@ class UploadAttacks:
 
     def restore(self, state: State) -> None:
         self.seen, self.states, self.outcomes = state["seen"], state["states"], state["outcomes"]
+
+
+def _stacked(seen: Iterable[Tensor], notes: dict[Any, Any]) -> Tensor:
+    """Once for the group, unless an attack has changed it in place."""
+    if STACKED not in notes or notes[STACKED]._version:
+        notes[STACKED] = torch.stack(list(seen))
+    stacked: Tensor = notes[STACKED]
+    return stacked

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import torch
 
 from fedray.config.setup import Setup
@@ -37,16 +36,15 @@ def check_own_functions(setup: Setup) -> None:
 
 
 def _try_loss(setup: Setup, loss: Loss) -> None:
-    task, train = setup.task, setup.task.splits["train"]
+    task = setup.task
     if isinstance(task, NextTokenTask):
         raise InputError("is not offered for next-token prediction.")
     model = setup.model_of(0).outline(task)
-    inputs, labels = task.batch(train, np.arange(TRIAL_ROWS) % len(train))
+    inputs, labels = task.trial_batch()
     with torch_seeded(stream(0, "trial")):
         if any(parameter.is_meta for parameter in model.parameters()):
             outputs = torch.randn(TRIAL_ROWS, len(task.classes), requires_grad=True)
         else:
-            task.check_model(model)
             outputs = model(inputs)
     if not loss(outputs, labels).requires_grad:
         raise InputError("has no gradient. Compute it with torch, from the outputs.")

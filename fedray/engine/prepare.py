@@ -96,12 +96,13 @@ def _checked(
     stage_files = check_defense(setup)
     check_attackers(setup)
     check_algorithms(setup)
+    plan = exchange_of(setup).plan(setup)
     check_own_functions(setup)
-    return replace(setup, stage_files=stage_files, plan=exchange_of(setup).plan(setup))
+    return replace(setup, stage_files=stage_files, plan=plan)
 
 
 def _check_stamp(trigger: Trigger, task: Task) -> None:
-    inputs, _ = task.batch(task.splits["train"], np.zeros(2, dtype=np.int64))
+    inputs, _ = task.trial_batch()
     stamped = trigger.stamp(inputs.clone())
     if not isinstance(stamped, Tensor) or stamped.shape != inputs.shape:
         raise InputError(f"`stamp` returned {described(stamped)} for {described(inputs)}.")

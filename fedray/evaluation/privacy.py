@@ -72,6 +72,12 @@ def _obstacle(setup: Setup, rounds: int) -> str | None:
         "the attackers' surrogate has seen everyone's rows": scenario.needs_surrogate(rounds),
         "omniscient attackers see honest updates before the noise": "omniscient" in informed,
         "colluders' rows affect more than one upload": bool(informed),
+        "a plugin's attackers can share their rows through `view.state`": any(
+            attack.overrides("rewrite") and not type(attack).__module__.startswith("fedray.")
+            for group, entry in begun
+            for attack in entry.attack
+            if len(setup.population.members(scenario.attackers.index(group))) > 1
+        ),
         "attackers without a share train on other clients' rows": not all(
             group.holds_share for group in scenario.attackers
         ),

@@ -1,7 +1,6 @@
 """The workers' half of the exchanges that upload weight deltas."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -9,19 +8,15 @@ from torch import Tensor, nn
 
 from fedray.config.setup import Setup
 from fedray.core.arrays import State
-from fedray.core.devices import as_tensor, on_device, to_host
-from fedray.core.errors import RunError
+from fedray.core.devices import to_host
 from fedray.core.jobs import EvaluationJob, Job, Measurement, Upload, Versions, grouped
-from fedray.core.payload import VARIATES
 from fedray.core.settings import updated
-from fedray.core.shapes import checked_like
-from fedray.core.state import copy_state
 from fedray.core.streams import stream, torch_seeded
+from fedray.exchanges.algorithm_client import AlgorithmClient
 from fedray.exchanges.local_training import attack_states, trainer_choice, training_job
 from fedray.tasks.task import Chunk
-from fedray.training.algorithm import ClientView
 from fedray.training.choice import Trainer
-from fedray.training.job import TrainingContext, TrainingJob
+from fedray.training.job import TrainingContext
 from fedray.training.sequential import SequentialTrainer
 from fedray.training.settings import Train
 
@@ -34,7 +29,8 @@ class DeltaClients:
     def __init__(self, setup: Setup, new_model: Callable[[], nn.Module], device: str) -> None:
         self.setup, self.new_model = setup.on(device), new_model
         self.task, self.longest = self.setup.task, int(setup.population.sizes.max())
-        self.variates = setup.plan.payload.sizes.get(VARIATES, 0)
+        self.algorithm = AlgorithmClient(self.setup, lambda: self.sequential)
+        self.variates = self.algorithm.variates
         self.trainers: dict[tuple[object, ...], Trainer] = {}
         self._sequential: SequentialTrainer | None = None
 
@@ -128,7 +124,7 @@ class DeltaClients:
         context = TrainingContext(settings, self.task.splits["train"], loss, self.longest)
         if not algorithm.can_stack:
             for job, training in zip(jobs, trainings, strict=True):
-                training.view = self._client_view(job, versions[job.version])
+                training.view = self.algorithm.view(job, versions[job.version])
         if self.variates and out is None:
             out = torch.empty(len(jobs), setup.plan.payload.size, device=self.task.device)
         rows = out[:, : -self.variates] if out is not None and self.variates else out
@@ -142,52 +138,13 @@ class DeltaClients:
             if training.local is not None:
                 state["local"] = training.local
             if job.state or training.view or algorithm.is_personal:
-                state |= self._algorithm_state(job, training, context)
+                state |= self.algorithm.next_state(job, training, context)
             values = training.trained
             if out is not None and self.variates:
-                self._write_sent(training, (values := out[len(uploads)])[-self.variates :])
+                self.algorithm.write_sent(training, values := out[len(uploads)])
             report = training.report and self._as_reported(training.report, job, versions)
             uploads.append(Upload(job, values, training.loss, state or None, report))
         return uploads
-
-    def _client_view(self, job: Job, version: Tensor) -> ClientView:
-        state = copy_state((job.state or {}).get("algorithm", {}), "", clone=lambda _: True)
-        view = ClientView(on_device(state, self.task.device))
-        if self.variates:
-            received = version[-self.variates :].to(self.task.device, copy=True)
-            view.received = self.sequential.layout.split(received)
-        return view
-
-    def _algorithm_state(self, job: Job, training: TrainingJob, context: TrainingContext) -> State:
-        """What an attacker's own algorithm does not use stays as it was."""
-        kept = {
-            key: one for key, one in (job.state or {}).items() if key in ("algorithm", "personal")
-        }
-        if training.view and training.view.state:
-            kept["algorithm"] = copy_state(training.view.state, "an algorithm's `view.state`")
-        algorithm = context.settings.algorithm
-        if algorithm.is_personal and job.entry is None:
-            download = self.sequential.layout.split(training.weights.to(self.task.device))
-            seed, identity = self.setup.scenario.seed, ("personal", job.client, job.number)
-            start = as_tensor(kept.get("personal", training.weights))
-            own = TrainingJob(start, training.rows, stream(seed, *identity))
-            own.add_augmentation(context.settings, seed, *identity)
-            own.steer = lambda trainee: [algorithm.personalize(trainee.parameters, download)]
-            settings = updated(context.settings.without_client_state(), report_losses=False)
-            self.sequential.train([own], replace(context, settings=settings))
-            kept["personal"] = own.trained
-        return kept
-
-    def _write_sent(self, training: TrainingJob, row: Tensor) -> None:
-        """An attacker who trains with another algorithm sends zeros."""
-        parts = self.sequential.layout.split(row.zero_())
-        if training.view and (sent := training.view.sent):
-            if len(sent) != len(parts):
-                raise RunError(
-                    f"`view.sent` must have a tensor for each of {len(parts)} parameters."
-                )
-            for part, tensor in zip(parts, sent, strict=True):
-                part.copy_(checked_like(part, tensor, "an algorithm, in `view.sent`,"))
 
     def _as_reported(self, report: State, job: Job, versions: Versions) -> State:
         def honest() -> State:

@@ -94,6 +94,8 @@ class WeightExchange(Exchange):
         if algorithm.overrides("broadcast"):
             payload = Payload({**payload.sizes, VARIATES: layout.size})
             leak = "the control variates are a second release of each client's data"
+        if algorithm.overrides("scales"):
+            leak = "one client changes how the others' updates are scaled"
         if algorithm.is_personal:
             leak = "the clients' own models are scored"
         return ExchangePlan(

@@ -6,7 +6,6 @@ The pair's cross-entropy is the binary cross-entropy of z.
 from copy import deepcopy
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,8 +18,7 @@ RETURNED = "_fedray_returned"
 def allow_one_logit(model: nn.Module, task: Task) -> None:
     if not task.classifies or len(task.classes) != 2:
         return
-    train = task.splits["train"]
-    inputs, _ = task.batch(train, np.arange(TRIAL_ROWS) % len(train))
+    inputs, _ = task.trial_batch()
     try:
         with torch.random.fork_rng(devices=[]):
             outputs = deepcopy(model).eval()(inputs)

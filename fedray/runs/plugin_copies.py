@@ -1,6 +1,5 @@
 """The copies of a run's plugins in its folder."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from fedray.runs import files
 
 def write_copies(folder: Path, plugins: Sequence[Plugin]) -> None:
     """A plugin of one file is `N-name.py`, and one of several is a folder of that name."""
-    shutil.rmtree(folder / files.PLUGINS, ignore_errors=True)
     for index, plugin in enumerate(plugins):
         own = folder / files.PLUGINS / f"{index}-{Path(plugin.path).name}"
         for name, source in plugin.files.items():

@@ -131,9 +131,11 @@ class Task:
             self.try_batch(model, training=False)
             self.try_batch(model, training=True)
 
+    def trial_batch(self) -> tuple[Tensor, Tensor]:
+        return self.batch(self.splits["train"], np.arange(TRIAL_ROWS) % len(self.splits["train"]))
+
     def try_batch(self, model: nn.Module, training: bool, check_outputs: bool = True) -> None:
-        train = self.splits["train"]
-        inputs, labels = self.batch(train, np.arange(TRIAL_ROWS) % len(train))
+        inputs, labels = self.trial_batch()
         try:
             with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(training):
                 model.train(training)

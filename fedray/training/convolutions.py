@@ -10,7 +10,6 @@ from copy import deepcopy
 from functools import reduce
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from fedray.core.self_trained import SelfTrained
 from fedray.core.streams import stream, torch_seeded
-from fedray.tasks.task import TRIAL_ROWS, Task
+from fedray.tasks.task import Task
 
 TOLERANCE = 0.01
 
@@ -120,31 +119,38 @@ def kernels_for(model: nn.Module, task: Task) -> ChosenKernels:
     layers = list(model.modules())
     if task.device != "cpu" or not any(isinstance(layer, nn.Conv2d) for layer in layers):
         return ChosenKernels()
-    mode = ChannelsLast()
     try:
-        pairs = zip(
-            _trial(model, task, nullcontext), _trial(model, task, lambda: mode), strict=True
-        )
-        same = all((plain - fast).norm() <= TOLERANCE * plain.norm() for plain, fast in pairs)
+        if not _pools(model, task):
+            return ChosenKernels()
+        pairs = zip(*(_trial(model, task, one) for one in (nullcontext, ChannelsLast)), strict=True)
+        if not all((plain - fast).norm() <= TOLERANCE * plain.norm() for plain, fast in pairs):
+            return ChosenKernels()
     except Exception:  # Its code may rely on the layout in any way.
-        same = False
-    if not same or not mode.has_pooled:
         return ChosenKernels()
-    # The gain is in the pooling, and GroupNorm's slower backward pass would cancel it.
+    # GroupNorm's slower backward pass would cancel the gain.
     grouped = any(isinstance(layer, nn.GroupNorm) for layer in layers)
     return ChosenKernels(nullcontext if grouped else ChannelsLast, ChannelsLast)
 
 
+@torch.no_grad()
+def _pools(model: nn.Module, task: Task) -> bool:
+    """The gain is in the pooling."""
+    model, (inputs, _) = deepcopy(model).eval(), task.trial_batch()
+    with torch_seeded(stream(0, "trial")), (mode := ChannelsLast()):
+        model(inputs)
+    return mode.has_pooled
+
+
 def _trial(model: nn.Module, task: Task, kernels: Kernels) -> tuple[Tensor, Tensor]:
     """The outputs in evaluation mode, and the gradient of a training step."""
-    model, train = deepcopy(model), task.splits["train"]
-    inputs, labels = task.batch(train, np.arange(TRIAL_ROWS) % len(train))
+    model, (inputs, labels) = deepcopy(model), task.trial_batch()
     with torch_seeded(stream(0, "trial")), torch.enable_grad():
         with kernels():
             with torch.no_grad():
                 outputs = model.eval()(inputs.clone())
-            if isinstance(model.train(), SelfTrained):
-                loss, _ = model.objective(inputs, labels, task.loss)  # type: ignore[operator]
+            model.train()
+            if isinstance(model, SelfTrained):
+                loss, _ = model.objective(inputs, labels, task.loss)
             else:
                 loss = task.loss(model(inputs), labels).mean()
         parameters = [one for one in model.parameters() if one.requires_grad]

@@ -24,7 +24,7 @@ def test_the_wheel_is_whole_even_from_a_clone_without_links():
         f"fedray/{path.relative_to(base).as_posix()}"
         for folder, base in {"fedray": ROOT / "fedray", **dict.fromkeys(LINKED, ROOT)}.items()
         for path in (ROOT / folder).rglob("*")
-        if path.suffix in (".py", ".yaml", ".j2", ".css", ".typed")
+        if path.suffix in (".py", ".yaml", ".j2", ".css", ".typed", ".json")
     }
     assert {
         name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name

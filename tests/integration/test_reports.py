@@ -48,7 +48,10 @@ def test_a_runs_report(open_report):
         tiny(name=HOSTILE, attackers=attackers("gaussian", rounds="2-3"), defense=defense)
     )
     page = open_report(run.path)
-    assert sections(page) == ["final", "metrics", "clients", "updates", "norms", "labels"]
+    assert sections(page) == [
+        *("final", "metrics", "clients", "updates", "norms"),
+        *("roc", "logged", "labels"),
+    ]
     assert page.inner_text("h1") == HOSTILE
     assert f"{run.final['accuracy']:.1%}" in page.inner_text("#final")
     texts = "".join(ElementTree.parse(run.path / "report/clients.svg").getroot().itertext())

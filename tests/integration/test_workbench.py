@@ -17,7 +17,7 @@ import fedray
 from fedray.runs.writer import RunWriter
 
 TALKING = """
-import logging, warnings
+import logging, sys, warnings
 from fedray.extend import Attack, Stage
 
 class Talker(Stage):
@@ -28,6 +28,7 @@ class Talker(Stage):
     def transform(self, updates, context):
         for line in range(self.lines):
             print("round", context.server.round, "line", line)
+        sys.stdout.buffer.write(b"")
         warnings.warn("a warning")
         logging.getLogger("mine").error("a logged error")
         breakpoint()

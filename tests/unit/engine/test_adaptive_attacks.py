@@ -7,7 +7,7 @@ import torch
 from support import attackers, simulate, tiny
 
 import fedray
-from fedray.extend import Attack, Stage
+from fedray.extend import Attack, InformedAttack, Stage
 
 FEDBUFF = {"kind": "fedbuff", "concurrency": 8, "buffer": 5}
 SEEN = []
@@ -132,3 +132,17 @@ def test_without_knows_defense_an_attack_cannot_ask():
     assert SEEN[0][0]._query is None
     assert "its own update, and not the defense" in fedray.check(scenario)
     assert "and a copy of the defense" in fedray.check(tiny(attackers=knowing("test_querying")))
+
+
+class Spoiling(InformedAttack):
+    kind: str = "test_spoiling"
+
+    def forge(self, seen, view):
+        return seen.neg_()[0]
+
+
+def test_an_attack_that_changes_what_it_sees_changes_it_for_nobody_else():
+    outcome = simulate(tiny(rounds=1, attackers=attackers("test_spoiling", {"count": 12})))
+    np.testing.assert_allclose(
+        outcome.versions[0] - outcome.versions[1], outcome.uploads(1)[0], atol=1e-7
+    )

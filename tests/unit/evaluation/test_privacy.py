@@ -7,9 +7,17 @@ from support import attackers, in_process, set_up, simulate, tiny
 
 import fedray
 from fedray.evaluation.privacy import account
+from fedray.extend import Attack
 
 CLIP = {"kind": "clip", "bound": 2}
 NOISE = {"kind": "noise", "sigma": 1, "to": "sum"}
+
+
+class OwnRewrite(Attack):
+    kind: str = "test_own_rewrite"
+
+    def rewrite(self, update, view):
+        return update
 
 
 def private(per_round=3, **changes):
@@ -52,6 +60,10 @@ def test_the_three_ways_to_write_one_noise_agree():
         ({"attackers": attackers("ipm")}, "colluders"),
         ({"attackers": attackers("label_flip", per_round=2)}, "not sampled"),
         ({"attackers": attackers("label_flip", group={"holds_share": False})}, "without a share"),
+        ({"train": {"algorithm": "scaffold"}}, "control variates"),
+        ({"train": {"algorithm": "fednova"}}, "scaled"),
+        ({"train": {"algorithm": "ditto"}}, "own models"),
+        ({"attackers": attackers("test_own_rewrite")}, "view.state"),
     ],
 )
 def test_there_is_no_number_where_its_conditions_fail(changes, reason):

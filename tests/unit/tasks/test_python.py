@@ -157,6 +157,11 @@ def test_one_logit_trains_by_the_binary_cross_entropy(squeeze):
         np.testing.assert_allclose(by_hand.versions, outcome.versions, atol=1e-4)
 
 
+def test_a_missing_file_is_named_with_its_key():
+    with pytest.raises(fedray.InputError, match=r"model.target: there is no file .*nets\.py"):
+        set_up(tiny(model={"kind": "python", "target": "nets.py:Net"}))
+
+
 def test_own_losses():
     scenario = own() | {"train": {"path": "one_by_one"}}
     plain = simulate(scenario, "train.lr=0.25")
