@@ -25,6 +25,8 @@ class Payload:
 
     def split(self, values: Tensor) -> dict[str, Tensor]:
         """Views along the last axis."""
+        if len(self.sizes) == 1:
+            return dict.fromkeys(self.sizes, values)
         return dict(zip(self.sizes, values.split([*self.sizes.values()], dim=-1), strict=True))
 
     def __str__(self) -> str:

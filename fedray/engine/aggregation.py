@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from fedray.config.setup import Setup
 from fedray.core import geometry
 from fedray.core.arrays import State
-from fedray.core.devices import as_tensor
+from fedray.core.devices import as_tensor, to_host
 from fedray.core.jobs import Job
 from fedray.core.payload import VARIATES
 from fedray.core.state import copy_state
@@ -20,7 +20,6 @@ from fedray.core.updates import Updates
 from fedray.engine.algorithm_server import AlgorithmServer
 from fedray.engine.scheduler import Scheduler
 from fedray.exchanges.base import ExchangeServer
-from fedray.exchanges.server_model import ServerModel
 from fedray.policies.defenses.base import ServerTools, ServerView, Stage
 from fedray.policies.defenses.buffers import robust_buffers
 from fedray.policies.defenses.chain import ChainInputs, ChainResult, apply_chain
@@ -42,8 +41,8 @@ class Aggregator:
         self.setup, self.scenario, self.protocol_state = setup, setup.scenario, protocol_state
         self.exchange, self.scheduler, self.models = exchange, scheduler, scheduler.models
         self.algorithm = AlgorithmServer(setup)
-        self.own_model, self.attackers_model = exchange.server_model(), exchange.server_model()
-        self.query_seed = self._other_seed("query")
+        self.query_seed, self.trusted_updates = self._other_seed("query"), dict[int, Tensor]()
+        self.tools, self.attackers_tools = map(self._tools, (self.scenario.seed, self.query_seed))
         self.chain_state: State = {}
         self.variates_state: State = {}
         """That of the chain which a client algorithm's vectors pass."""
@@ -53,14 +52,13 @@ class Aggregator:
 
     def open_round(self, round_: int) -> None:
         self.round, self.stages = round_, [s for s in self.scenario.defense if round_ in s.rounds]
-        self.tools = self._tools(self.scenario.seed, self.own_model)
-        self.attackers_tools = self._tools(self.query_seed, self.attackers_model)
+        self.trusted_updates.clear()
 
     def judge(self) -> tuple[ChainResult, State, list[float]]:
         """The chain's result and next state, and the uploads' norms. Nothing is applied yet."""
         parts = self._parts().values()
-        norms = torch.stack(list(map(geometry.norms, parts))).cpu()
-        finite = torch.from_numpy(np.isfinite(norms.numpy()).all(axis=0))
+        norms = np.array(to_host(list(map(geometry.norms, parts))))
+        finite = torch.from_numpy(np.isfinite(norms).all(axis=0))
         updates, inputs = self._inputs(next(iter(parts)), self._senders(), finite, self.tools)
         result, state = apply_chain(self.stages, updates, inputs, self.chain_state)
         return result, state, norms[0].tolist()
@@ -126,32 +124,35 @@ class Aggregator:
             [clients, staleness, versions, weights.numpy(), damping.numpy()], np.float64
         )
         columns = as_tensor(table, rows.device)
-        whole = columns[:3].long()
-        updates = Updates(
-            rows, whole[0], whole[1], whole[2], columns[3], columns[4], senders.reports
-        )
+        who, stale, started = columns[:3].long().unbind()
+        updates = Updates(rows, who, stale, started, columns[3], columns[4], senders.reports)
         pools = protocol.pools(clients, self.protocol_state)
         return updates, ChainInputs(
             ServerView(self.scenario.seed, self.round, self.exchange.layout, model),
             finite,
             attacked=torch.from_numpy(np.array(senders.attacked, dtype=bool)),
             pools=None if pools is None else torch.tensor(pools),
-            tools=replace(tools, model_at=partial(self._model_at, versions)),
+            tools=replace(tools, model_at=partial(self._model_at, versions))
+            if self.stages
+            else tools,
             divisor=protocol.divisor if self.scenario.server.weights == "equal" else None,
             undamped=bool((table[4] == 1).all()),
         )
 
-    def _tools(self, seed: int, model: ServerModel | None) -> ServerTools:
-        if model is None:
+    def _tools(self, seed: int) -> ServerTools:
+        if (model := self.exchange.server_model()) is None:
             return ServerTools()
-        update = cache(partial(model.trusted_update, seed, self.round))
-        return ServerTools(
-            lambda: update().clone(), model.trusted_loss, model.trusted_batches, model.module
-        )
+
+        def trusted_update() -> Tensor:
+            if seed not in self.trusted_updates:
+                self.trusted_updates[seed] = model.trusted_update(seed, self.round)
+            return self.trusted_updates[seed].clone()
+
+        return ServerTools(trusted_update, model.trusted_loss, model.trusted_batches, model.module)
 
     def _model_at(self, started_from: list[int], version: int) -> Tensor | None:
         """Other versions may be in memory too, but which ones depends on the actors' timing."""
-        if self.own_model is None or version not in (
+        if self.tools.module is None or version not in (
             *started_from,
             *self.kept_versions,
             self.round - 1,

@@ -1,7 +1,6 @@
 """The event loop: collect a round's uploads, attack, defend, update the model, evaluate."""
 
 from dataclasses import asdict
-from statistics import fmean
 
 from fedray.config.setup import Setup
 from fedray.core.arrays import Array, State
@@ -142,7 +141,7 @@ class Simulation:
             "rejected": sum(update.rejected_by is not None for update in updates),
             "dropped": events["dropped"],
             "late": events["late"],
-            "staleness": fmean(update.staleness for update in updates) if updates else None,
+            "staleness": sum(one.staleness for one in updates) / len(updates) if updates else None,
             "bytes_down": events["downloads"] * download_bytes,
             "bytes_up": self.scheduler.buffer.rows.nbytes,
         }

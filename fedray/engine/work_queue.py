@@ -60,8 +60,9 @@ class WorkQueue:
                 self.taken -= len(ready)
             else:
                 self._exchange([self.unsent[serial] for serial in missing & self.unsent.keys()])
-        # The server is about to turn to its own work.
-        self._exchange([], wait=False)
+        if self.workers.overlaps:
+            # The server is about to turn to its own work.
+            self._exchange([], wait=False)
 
     def measurements_of(self, version: int, count: int, wait: bool) -> list[Measurement] | None:
         """All `count` of an evaluation, in order, or None while some are missing."""

@@ -92,9 +92,10 @@ class DeltaClients:
         return version[: -self.variates] if self.variates else version
 
     def _batching_key(self, job: Job) -> object:
-        settings = self.setup.train_of(job.client, job.entry is not None)
-        scale = settings.decay.scale(job.version, self.setup.scenario.rounds)
-        return id(settings), scale, self._needs_sequential(job)
+        setup, attacked = self.setup, job.entry is not None
+        settings = setup.train_of(job.client, attacked)
+        scale = settings.decay.scale(job.version, setup.scenario.rounds)
+        return id(settings), scale, attacked and self._needs_sequential(job)
 
     def _needs_sequential(self, job: Job) -> bool:
         return job.entry is not None and any(
@@ -130,6 +131,7 @@ class DeltaClients:
         rows = out[:, : -self.variates] if out is not None and self.variates else out
 
         uploads: list[Upload] = []
+        keeps_state = algorithm.keeps_state
         for place in self._trainer(settings).train(trainings, context, rows, changes=True):
             job, training, previous = jobs[place], trainings[place], optimizers[place]
             state = attack_states(training) if training.attack_states else {}
@@ -137,7 +139,7 @@ class DeltaClients:
                 state["optimizer"] = optimizer
             if training.local is not None:
                 state["local"] = training.local
-            if job.state or training.view or algorithm.is_personal:
+            if job.state or keeps_state:
                 state |= self.algorithm.next_state(job, training, context)
             values = training.trained
             if out is not None and self.variates:

@@ -62,12 +62,11 @@ class Train(Settings):
     def steps(self, rows: int, without_single_rows: bool = False) -> int:
         """How many steps a client with so many rows takes. BatchNorm skips a batch of one row."""
         batches = -(-rows // self.batch_size)
-        steps = min(
-            filter(None, (self.epochs * batches, self.max_steps, self.algorithm.most_steps)),
-            default=0,
-        )
-        has_single = rows > 1 and rows % self.batch_size == 1
-        return steps - steps // batches if without_single_rows and has_single else steps
+        steps = self.epochs * batches
+        steps = min(steps, self.max_steps or steps, self.algorithm.most_steps or steps)
+        if without_single_rows and rows > 1 and rows % self.batch_size == 1:
+            return steps - steps // batches
+        return steps
 
     def loss_for(self, task: Task) -> Callable[[Tensor, Tensor], Tensor]:
         return OwnLoss(self.loss) if self.loss else task.loss
