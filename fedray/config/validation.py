@@ -1,13 +1,15 @@
 """Validating a document as a scenario, after loading its plugins."""
 
 import os
+import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from fedray.config.document import Block
 from fedray.config.keys import STUDY_KEYS
 from fedray.config.scenario import Scenario
 from fedray.core.errors import InputError, under
-from fedray.core.kinds import PLUGIN_PREFIX, Kind, defining_file
+from fedray.core.kinds import IMPORTED_AT, PLUGIN_PREFIX, Kind, defining_file
 from fedray.core.paths import resolve_path
 from fedray.core.plugin_files import Plugin, is_installed
 from fedray.core.plugins import activate, installed_modules
@@ -52,7 +54,19 @@ def _imported_plugins(scenario: Scenario) -> list[Plugin]:
         is_local = "<locals>" in kind.__qualname__
         if not (is_known or is_local or is_installed(file)) and os.path.isfile(file):
             found[file] = module
-    return [Plugin.read(file, module) for file, module in found.items()]
+    return [_as_imported(file, module) for file, module in found.items()]
+
+
+def _as_imported(file: str, module: str) -> Plugin:
+    """The actors and the run's copy get what is on disk, which must be what this process has."""
+    plugin, now = Plugin.read(file, module), time.time()
+    for path in (Path(plugin.root, name) for name in plugin.files):
+        if IMPORTED_AT.get(module, now) < path.stat().st_mtime <= now:
+            raise InputError(
+                f"{path} was edited after {module} was imported. Reload it, or name {file} under "
+                "`plugins`, which is read anew for each run."
+            )
+    return plugin
 
 
 def _target_files(scenario: Scenario, plugins: Sequence[Plugin]) -> list[Plugin]:

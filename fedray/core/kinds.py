@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -16,6 +17,8 @@ from fedray.core.settings import Settings
 
 PLUGIN_PREFIX = "fedray_plugin_"
 FAMILIES: dict[str, "Family"] = {}
+IMPORTED_AT: dict[str, float] = {}
+"""By module, when it last defined a kind."""
 BUILT_IN = ("tasks", "models", "policies", "exchanges", "engine", "papers")
 
 
@@ -102,6 +105,7 @@ class Kind(Settings):
         cls.family.kinds[name] = cls
         if not from_plugin:
             cls.family.imported[name] = cls
+            IMPORTED_AT[cls.__module__] = time.time()
 
 
 def defining_file(kind: type) -> str:

@@ -1,6 +1,9 @@
 """Loading plugin files."""
 
+import importlib
+import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -97,6 +100,19 @@ def test_an_error_in_a_helper_names_its_line():
     write_files({"p.py": "import helper", "helper.py": "\n\n1/0"})
     with pytest.raises(fedray.InputError, match=r"helper\.py:3: ZeroDivisionError"):
         set_up(tiny(plugins=["p.py"]))
+
+
+def test_an_imported_plugin_that_was_edited_since_is_refused(monkeypatch):
+    Path("edited.py").write_text(SHRINK.replace('"shrink"', '"test_edited"').replace("FACTOR", "1"))
+    monkeypatch.syspath_prepend(Path.cwd())
+    module, scenario = importlib.import_module("edited"), tiny(defense=["test_edited"])
+    assert set_up(scenario).scenario.plugins == [str(Path("edited.py").resolve())]
+    os.utime("edited.py", (time.time(),) * 2)
+    with pytest.raises(fedray.InputError, match="was edited after edited was imported"):
+        set_up(scenario)
+    assert set_up(scenario | {"plugins": ["edited.py"]}).plugins
+    importlib.reload(module)
+    assert set_up(scenario).plugins
 
 
 def test_two_plugins_may_import_each_other():
