@@ -68,12 +68,12 @@ def restore(folder: Path, stored: dict[str, Any], changed_plugins: bool = False)
     for cell in stored["cells"]:
         with in_cell(cell["labels"]):
             setup = launch.set_up_again(as_document(cell["scenario"], folder), "", load)
-            if not has_content(setup, cell["data"], changed_plugins):
-                only_plugins = has_content(setup, cell["data"], any_plugins=True)
-                other = "the data has changed since the study began, or a plugin has."
-                raise InputError(PLUGIN_CHANGED if only_plugins else other)
-        if not has_content(setup, cell["data"]):
-            cell["data"], stored["repeatable"] = content_key(setup), False
+            if not has_content(setup, cell["data"]):
+                if not has_content(setup, cell["data"], any_plugins=True):
+                    raise InputError("the data has changed since the study began, or a plugin has.")
+                if not changed_plugins:
+                    raise InputError(PLUGIN_CHANGED)
+                cell["data"], stored["repeatable"] = content_key(setup), False
         actors = cell["actors"] and setup.scenario.resources.actors
         cells.append(Cell(cell["folder"], cell["labels"], setup, actors))
     if stored.get("repeatable") is False:
