@@ -19,6 +19,7 @@ from fedray.config.document import Block
 from fedray.config.keys import check_keys
 from fedray.config.reading import Source, read_document
 from fedray.core.errors import InputError, RunError
+from fedray.monitor.address import LOOPBACK
 from fedray.runs import files
 from fedray.studies.grid import caption, expand, in_cell
 
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from fedray.studies.study import Study
 
 Folder = str | os.PathLike[str]
-LOOPBACK = "127.0.0.1"
 
 
 def run(

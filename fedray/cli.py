@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import fedray
+from fedray.monitor.address import LOOPBACK
 
 if TYPE_CHECKING:
     from fedray.runs.reader import Run
@@ -49,7 +50,6 @@ Port = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve Promethe
 Host = Annotated[
     str, typer.Option(metavar="IP", help="Where metrics listen. They have no password.")
 ]
-LOOPBACK = "127.0.0.1"
 
 
 def _run_options(

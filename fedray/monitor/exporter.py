@@ -10,13 +10,12 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.registry import Collector
 
 from fedray.core.errors import InputError
+from fedray.monitor.address import LOOPBACK
 from fedray.monitor.metrics import RunMetrics, families
 from fedray.runs.progress import Progress
 from fedray.runs.reader import Run
 from fedray.runs.replay import replay
 from fedray.runs.writer import RunWriter
-
-LOOPBACK = "127.0.0.1"
 
 MAX_SCRAPE_WAIT = 30.0
 KEEP_ENDED_SECONDS = 300

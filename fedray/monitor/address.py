@@ -1,0 +1,3 @@
+"""Where metrics are served by default. It imports nothing, so that the command starts quickly."""
+
+LOOPBACK = "127.0.0.1"
