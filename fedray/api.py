@@ -26,6 +26,7 @@ from fedray.studies.grid import caption, expand, in_cell
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from fedray.config.setup import Setup
     from fedray.policies.defenses.chain import Defended
     from fedray.runs.reader import Run
     from fedray.studies.audit.stored import Audit, Leaderboard
@@ -380,17 +381,23 @@ def check(
     *,
     changes: Sequence[str] = (),
     address: str | None = None,
+    timed: bool = True,
 ) -> str:
     """Validate a scenario or a study against its data and the machines, and describe the plan.
 
-    With a study's folder as `out`, it says how many cells are new.
+    With a study's folder as `out`, it says how many cells are new. If `timed`, it trains for a few
+    steps to estimate the cost.
     """
     document, label = _read(scenario, changes)
     from fedray import launch
-    from fedray.actors.cluster import connection
+    from fedray.actors.cluster import connection, limits
+    from fedray.monitor.cost import describe_cost
     from fedray.monitor.plan import describe_plan
     from fedray.studies import plan
     from fedray.studies.growth import check_can_grow
+
+    def with_cost(setup: Setup) -> str:
+        return describe_plan(setup, describe_cost([setup], limits.free_memory()) if timed else None)
 
     connection.join(address)
     index, folder = _index_for(document), None if out is None else Path(out).expanduser()
@@ -400,17 +407,17 @@ def check(
         from fedray.studies.audit.runner import describe, plan_audit
 
         subjects = plan_audit(document, label, changes)
-        return f"{describe(subjects)}\n\n{describe_plan(subjects[-1].base)}"
+        return f"{describe(subjects)}\n\n{with_cost(subjects[-1].base)}"
     if index == files.SEARCH:
         from fedray.studies.search import runner
 
         problems = runner.plan_search(document, label, changes)
-        return f"{runner.describe(problems)}\n\n{describe_plan(problems[-1].base)}"
+        return f"{runner.describe(problems)}\n\n{with_cost(problems[-1].base)}"
     if index is None:
-        return describe_plan(launch.set_up(document, label))
+        return with_cost(launch.set_up(document, label))
     cells = plan.plan_study(document, label, changes)
     last = f"Its last cell ({caption(cells[-1].labels)}):\n{describe_plan(cells[-1].setup)}"
-    return f"{plan.describe_study(cells, folder)}\n\n{last}"
+    return f"{plan.describe_study(cells, folder, timed)}\n\n{last}"
 
 
 def _index_for(document: Block) -> str | None:

@@ -230,9 +230,10 @@ def check(
     ] = None,
     changes: Changes = None,
     address: Address = None,
+    timed: Annotated[bool, typer.Option(help="Time a few steps, to estimate the cost.")] = True,
 ) -> None:
     """Validate a scenario and print its plan, without starting Ray."""
-    print(fedray.check(scenario, out, changes=changes or [], address=address))
+    print(fedray.check(scenario, out, changes=changes or [], address=address, timed=timed))
 
 
 @app.command("list")

@@ -1,7 +1,7 @@
 """What a scenario needs to know of an exchange. The exchanges are in `fedray.exchanges`."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from fedray.core.kinds import Family, Kind
 from fedray.core.payload import Payload, PayloadKind
@@ -24,6 +24,10 @@ class ExchangeSettings(Kind):
     def public_rows_a_job(self, public: int) -> int:
         """How many rows a job trains on besides the client's own, given so many public ones."""
         return 0
+
+    def without_preparation(self) -> Self:
+        """Without any training that comes before a first job, so that a job can be timed."""
+        return self
 
 
 AnyExchange = Annotated[ExchangeSettings, EXCHANGES]
@@ -53,3 +57,5 @@ class ExchangePlan:
     """Whether a stack of fewer jobs is done sooner."""
     has_batch_norm: bool = False
     """If so, a batch of one row is left out, which changes a job's number of steps."""
+    metrics: tuple[str, ...] = ()
+    """Those that it measures of other models than the task's own metrics do."""

@@ -63,6 +63,10 @@ class Population:
     def rows_of(self, client: int) -> Array:
         return self.rows[self.starts[client] : self.starts[client + 1]]
 
+    @property
+    def attackers_rows(self) -> Array:
+        return np.unique(self.rows[(self.attacker_group != NONE).repeat(self.sizes)])
+
 
 def populate(scenario: Scenario, task: Task) -> Population:
     clients, seed, count = scenario.clients, scenario.seed, scenario.clients.count

@@ -1,9 +1,10 @@
 """Pretraining runs: a warm start, and the attackers' surrogate model."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from fedray.core.errors import InputError
 from fedray.core.settings import Count, Settings
 from fedray.models.base import AnyModel
 from fedray.training.settings import Train
@@ -56,6 +57,14 @@ class Surrogate(WarmStart):
 
     model: AnyModel | None = None
     """By default the scenario's."""
+    rows: Literal["all", "attackers"] = "all"
+    """Whose training rows it learns from. The `attackers` pool their own."""
+
+    @model_validator(mode="after")
+    def _own_rows_are_pooled(self) -> Self:
+        if self.rows == "attackers" and self.kind != "central":
+            raise InputError("the attackers' rows need `kind: central`.", ("rows",))
+        return self
 
     def document(self, main: dict[str, Any]) -> dict[str, Any]:
         assert self.model is not None

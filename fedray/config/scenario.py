@@ -28,6 +28,10 @@ class Evaluate(Settings):
     """The rounds between evaluations. The last round is always evaluated."""
     split: Literal["test", "validation"] = "test"
     """Choose settings on `validation` (see data.validation_fraction), and report `test`."""
+    keep_best: MetricName | None = None
+    """A metric, such as `accuracy` or `loss`, that each evaluation also measures on the validation
+    rows. The stored model and the final metrics are then those of the round in which it was best,
+    `best_round`. The curves stay those of each round's model."""
     per_client: Literal["label_mix", "own_rows"] = "label_mix"
     """Each honest client's final accuracy is on the held-out rows, weighted to its mix of labels,
     which costs nothing. With `own_rows` it is on the rows that the client trained on."""

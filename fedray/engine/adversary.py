@@ -136,7 +136,9 @@ class UploadAttacks:
             accepted=next(reversed(outcomes.values()), None),
             outcomes=MappingProxyType(outcomes),
             senders=[client for client, _ in self.seen.get(group, ())],
+            classes=len(self.setup.task.classes),
             _download=self.aggregator.models.versions[job.version][: self.size],
+            _update=upload.values[: self.size],
             _query=DefenseQuery(self.aggregator, upload) if knows_defense else None,
         )
 

@@ -62,12 +62,14 @@ class AlgorithmServer:
 
     def _view(self, jobs: Sequence[Job], weights: Tensor, state: State) -> RoundView:
         setup = self.setup
-        trains = [
-            self._train_of(job.client).after(job.version, setup.scenario.rounds) for job in jobs
-        ]
-        pairs = zip(trains, jobs, strict=True)
+        trains = [self._train_of(job.client) for job in jobs]
+        pairs = list(zip(trains, jobs, strict=True))
         steps = [train.steps(job.rows, setup.plan.has_batch_norm) for train, job in pairs]
-        rates, momenta = [one.rate for one in trains], [one.momentum for one in trains]
+        rates = [
+            train.mean_rate(job.version, setup.scenario.rounds, count)
+            for (train, job), count in zip(pairs, steps, strict=True)
+        ]
+        momenta = [train.momentum for train in trains]
         columns = torch.from_numpy(np.array([steps, rates, momenta], dtype=np.float64))
         clients = [job.client for job in jobs]
         return RoundView(

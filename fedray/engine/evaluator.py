@@ -55,6 +55,13 @@ class Evaluator:
         self._merge(0)
         return self.metrics
 
+    def conclude(self, evaluation: Evaluation, version: Tensor) -> None:
+        """Give the final metrics those of an earlier version. Those of the whole run stay."""
+        self.queue.submit_evaluation(jobs := evaluation.jobs, version)
+        with self.phases("evaluation"):
+            measured = self.queue.measurements_of(jobs[0].version, len(jobs), wait=True) or []
+            self.metrics = self.metrics | evaluation.merge([one.found for one in measured])
+
     def finished(self, wait: bool) -> list[EndedRound]:
         """The next rounds whose records are complete, in order. With `wait` that is all of them."""
         if wait:

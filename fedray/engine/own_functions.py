@@ -14,8 +14,18 @@ from fedray.tasks.next_token.task import NextTokenTask
 from fedray.tasks.task import TRIAL_ROWS, Task
 from fedray.training.job import Loss
 
-RESERVED = ("backdoor_", "client_", "detection_", "personal_", "worst_", "offsite_", "plugin_")
-COLUMNS = ("epsilon", "status", "run", "seed", "caveat", "reason", "rounds_done")
+RESERVED = (
+    "backdoor_",
+    "client_",
+    "detection_",
+    "personal_",
+    "worst_",
+    "offsite_",
+    "plugin_",
+    "surrogate_",
+    "validation_",
+)
+COLUMNS = ("epsilon", "best_round", "status", "run", "seed", "caveat", "reason", "rounds_done")
 
 
 def check_own_functions(setup: Setup) -> None:

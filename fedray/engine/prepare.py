@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedray.config.defaults import Loader, with_defaults
 from fedray.config.population import populate
+from fedray.config.pretraining import Surrogate
 from fedray.config.scenario import Resources, Scenario
 from fedray.config.setup import Setup
 from fedray.core.arrays import Array
@@ -15,6 +16,7 @@ from fedray.core.errors import InputError, under
 from fedray.core.plugin_files import Plugin
 from fedray.core.settings import updated
 from fedray.core.shapes import described
+from fedray.engine.best_model import check_keep_best
 from fedray.engine.checks import check_algorithms, check_attackers, check_defense
 from fedray.engine.own_functions import check_own_functions
 from fedray.exchanges.base import exchange_of
@@ -57,6 +59,10 @@ def prepare(
                 own = Scenario.model_validate(earlier.document(scenario.model_dump(mode="json")))
                 filled = with_defaults(own, same_data, device)
                 one = _checked(*filled, initial if own.init else None, plugins)
+            if isinstance(earlier, Surrogate) and earlier.rows == "attackers":
+                rows = setup.population.attackers_rows
+                pooled = replace(one.population, rows=rows, starts=np.array([0, len(rows)]))
+                one = replace(one, population=pooled)
             actors = min(scenario.resources.actors or 1, one.scenario.protocol.at_once)
             pretraining[name] = _with_resources(one, updated(scenario.resources, actors=actors))
     return replace(setup, pretraining=pretraining)
@@ -94,7 +100,9 @@ def _checked(
     check_algorithms(setup)
     plan = exchange_of(setup).plan(setup)
     check_own_functions(setup)
-    return replace(setup, stage_files=stage_files, plan=plan)
+    setup = replace(setup, stage_files=stage_files, plan=plan)
+    check_keep_best(setup)
+    return setup
 
 
 def _check_trigger(task: Task, split: str) -> None:

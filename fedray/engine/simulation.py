@@ -9,11 +9,12 @@ from fedray.core.phases import Phases
 from fedray.core.records import RoundRecord, UpdateRecord
 from fedray.engine.adversary import UploadAttacks
 from fedray.engine.aggregation import Aggregator
+from fedray.engine.best_model import BestModel
 from fedray.engine.evaluator import Evaluator
 from fedray.engine.scheduler import Scheduler
 from fedray.engine.work_queue import WorkQueue
 from fedray.evaluation.detection import Detection
-from fedray.exchanges.base import exchange_of
+from fedray.exchanges.base import Evaluation, exchange_of
 from fedray.policies.defenses.chain import NON_FINITE, ChainResult
 
 FEWEST_DIVERGED_CLIENTS = 10
@@ -27,6 +28,8 @@ class Simulation:
         self.phases, self.queue = Phases(), WorkQueue(setup, workers, exchange.result_bytes)
         self.scheduler = Scheduler(setup, self.queue, self.phases)
         self.evaluator = Evaluator(setup, self.queue, self.phases, exchange.version.nbytes)
+        metric, split = self.scenario.evaluate.keep_best, self.scenario.evaluate.split
+        self.best_model = BestModel(metric, split, exchange) if metric else None
         self.protocol_state: State = {}
         self.aggregator = Aggregator(setup, exchange, self.scheduler, self.protocol_state)
         self.upload_attacks = UploadAttacks(setup, exchange.layout.size, self.aggregator)
@@ -78,10 +81,18 @@ class Simulation:
             self.passed[stage] = self.passed.get(stage, 0) + count
         if result.judged:
             self.detection.count(updates)
-        evaluation = None
-        if self.over or self.round % self.scenario.evaluate.every == 0:
-            evaluation = self.exchange.evaluation(self.round, self.scheduler.states, self.over)
-        self.evaluator.add(record, updates, evaluation, self.exchange.version)
+        self.evaluator.add(record, updates, self._evaluation(), self.exchange.version)
+        if self.over and self.best_model:
+            self.evaluator.latest_metrics()
+            self.evaluator.conclude(self.best_model.restore_best(), self.exchange.version)
+
+    def _evaluation(self) -> Evaluation | None:
+        settings, states = self.scenario.evaluate, self.scheduler.states
+        if not self.over and self.round % settings.every:
+            return None
+        if self.best_model:
+            return self.best_model.evaluation(self.round, states)
+        return self.exchange.evaluation(self.round, states, settings.split, self.over)
 
     def _collect_and_judge(self) -> tuple[ChainResult, State, list[float]]:
         """The round stays open while a rule lacks updates and more can be had."""
@@ -158,6 +169,7 @@ class Simulation:
             "upload_attacks": self.upload_attacks.snapshot(),
             "protocol": self.protocol_state,
             "evaluator": self.evaluator.snapshot(),
+            "best": self.best_model and self.best_model.best,
             "detection": asdict(self.detection),
             "non_finite_clients": self.non_finite_clients,
         }
@@ -170,5 +182,7 @@ class Simulation:
         self.upload_attacks.restore(state["upload_attacks"])
         self.protocol_state.update(state["protocol"])
         self.evaluator.restore(state["evaluator"])
+        if self.best_model:
+            self.best_model.best = state["best"]
         self.detection = Detection(**state["detection"])
         self.non_finite_clients = state["non_finite_clients"]

@@ -70,7 +70,7 @@ def _obstacle(setup: Setup, rounds: int) -> str | None:
         "the first weights come from another run, which is not accounted for": bool(
             scenario.init or scenario.warm_start
         ),
-        "the attackers' surrogate has seen everyone's rows": scenario.needs_surrogate(rounds),
+        "the attackers' surrogate has seen several clients' rows": scenario.needs_surrogate(rounds),
         "omniscient attackers see honest updates before the noise": "omniscient" in informed,
         "colluders' rows affect more than one upload": bool(informed),
         "a plugin's attackers can share their rows through `view.state`": any(

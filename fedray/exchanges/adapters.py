@@ -12,24 +12,21 @@ from fedray.config.setup import Setup
 from fedray.core.errors import InputError
 from fedray.exchanges.deltas import WeightExchange
 from fedray.models.hf import Hf
-from fedray.models.transformer import Classifier
+from fedray.models.transformer import Transformer
 from fedray.models.vision import PREPROCESSOR
 
 
 class Adapters(WeightExchange):
     train_defaults: ClassVar[dict[str, Any]] = {"optimizer": "adamw"}
 
-    def adapt(self, classifier: Classifier) -> Classifier:
+    def adapt(self, model: Transformer) -> Transformer:
         """Freeze every parameter that is not uploaded."""
         raise NotImplementedError
 
-    def arrange(self, setup: Setup, model: nn.Module) -> Classifier:
+    def arrange(self, setup: Setup, model: nn.Module) -> Transformer:
         settings = setup.scenario.model
-        if not isinstance(settings, Hf) or not isinstance(model, Classifier):
-            message = (
-                f"{self.kind} needs `model: {{kind: hf}}` and sentences or images to classify."
-            )
-            raise InputError(message, ("exchange", "kind"))
+        if not isinstance(settings, Hf) or not isinstance(model, Transformer):
+            raise InputError(f"{self.kind} needs `model: {{kind: hf}}`.", ("exchange", "kind"))
         if settings.tune != "all" or settings.last_blocks:
             key = "model", "last_blocks" if settings.last_blocks else "tune"
             raise InputError(f"with {self.kind}, the exchange decides what trains.", key)

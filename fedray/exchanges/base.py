@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -52,6 +52,8 @@ class ExchangeServer(Protocol):
     """About how much memory a computed job holds until it arrives."""
     client_accuracies: Array | None
     """After the last evaluation, each honest client's accuracy, if the task has classes."""
+    evaluated_state: ClassVar[tuple[str, ...]]
+    """The parts of a client's state that an evaluation and the stored files depend on."""
 
     def clients(self) -> ClientBuilder: ...
 
@@ -78,7 +80,9 @@ class ExchangeServer(Protocol):
         """A new one, if there is a global model."""
         ...
 
-    def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:
+    def evaluation(
+        self, round_: int, states: Mapping[int, State], split: str, last: bool
+    ) -> Evaluation:
         """How the current version is evaluated. Later rounds may end before it is merged."""
         ...
 

@@ -61,8 +61,8 @@ class DeltaClients:
         return uploads
 
     def evaluate(self, jobs: Sequence[EvaluationJob], versions: Versions) -> list[Measurement]:
-        """A job's state may hold a client's `local` tensors or `personal` model, a `trigger`
-        that was learned, and another `split` than the usual one.
+        """A job's state names the `split`. It may hold a client's `local` tensors or `personal`
+        model, and a `trigger` that was learned.
         """
         done, found = [], []
         model = self.for_evaluation.model
@@ -70,7 +70,7 @@ class DeltaClients:
         reloads = has_buffers and not getattr(model, "stateless", False)
         for group in grouped(jobs, lambda job: (job.version, id(job.state))):
             state = group[0].state or {}
-            split = state.get("split", self.setup.scenario.evaluate.split)
+            split = state["split"]
             chunks = [self.chunks(split)[job.part] for job in group]
             weights = state.get("personal", self.weights_of(versions[group[0].version]))
             trigger = state.get("trigger", self.task.trigger)
@@ -92,8 +92,9 @@ class DeltaClients:
     def _batching_key(self, job: Job) -> object:
         setup, attacked = self.setup, job.entry is not None
         settings = setup.train_of(job.client, attacked)
-        scale = settings.decay.scale(job.version, setup.scenario.rounds)
-        return id(settings), scale, attacked and self._needs_sequential(job)
+        decay = settings.decay
+        rate = job.version if decay.within_jobs else decay.scale(job.version, setup.scenario.rounds)
+        return id(settings), rate, attacked and self._needs_sequential(job)
 
     def _needs_sequential(self, job: Job) -> bool:
         return job.entry is not None and any(
@@ -106,7 +107,6 @@ class DeltaClients:
     ) -> list[Upload]:
         setup, first = self.setup, jobs[0]
         settings = setup.train_of(first.client, first.entry is not None)
-        settings = settings.after(first.version, setup.scenario.rounds)
         if self._needs_sequential(first):
             settings = updated(settings, path="one_by_one")
         # Neighbours that start from one version are stacked in one go.
@@ -120,7 +120,8 @@ class DeltaClients:
             for job, optimizer in zip(jobs, optimizers, strict=True)
         ]
         loss, algorithm = settings.loss_for(self.task), settings.algorithm
-        context = TrainingContext(settings, self.task.splits["train"], loss, self.longest)
+        progress = first.version, setup.scenario.rounds
+        context = TrainingContext(settings, self.task.splits["train"], loss, self.longest, progress)
         if not algorithm.can_stack:
             for job, training in zip(jobs, trainings, strict=True):
                 training.view = self.algorithm.view(job, versions[job.version])
@@ -160,6 +161,7 @@ class DeltaClients:
             settings.max_grad_norm is None,
             settings.algorithm.can_stack,
             not settings.loss,
+            settings.decay.within_jobs,
         )
         if key not in self.trainers:
             model = self.new_model()

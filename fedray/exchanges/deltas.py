@@ -1,9 +1,9 @@
 """Clients download a model and upload their change to it."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -37,8 +37,9 @@ from fedray.evaluation.per_client import (
 )
 from fedray.exchanges.base import Evaluation, Exchange
 from fedray.exchanges.delta_clients import DeltaClients
-from fedray.exchanges.local_training import first_crafted, kept_by_attacks, trainer_choice
+from fedray.exchanges.local_training import crafted_rows, kept_by_attacks, trainer_choice
 from fedray.exchanges.personal import personal_evaluation
+from fedray.exchanges.poison_scores import poison_scores
 from fedray.exchanges.server_model import ServerModel
 from fedray.tasks.task import Chunk, ClientSample, Metrics, Trigger
 from fedray.training.choice import check_batch_norm
@@ -131,6 +132,8 @@ class Deltas(WeightExchange):
 class DeltaServer:
     """Its own model stays on the CPU, and serves only to store the result."""
 
+    evaluated_state: ClassVar[tuple[str, ...]] = ("local", "personal", "attacks")
+
     def __init__(self, setup: Setup, model: nn.Module) -> None:
         assert isinstance(setup.scenario.exchange, WeightExchange)
         self.setup, self.model, self.weight_exchange = setup, model, setup.scenario.exchange
@@ -145,7 +148,7 @@ class DeltaServer:
         """For a learned trigger, the last version before any attack, if that had been trained."""
         self.states: Mapping[int, State] = {}
         """The clients' states at the latest evaluation."""
-        self.chunks = setup.task.chunks(setup.scenario.evaluate.split)
+        self.chunks = cache(setup.task.chunks)
 
     def clients(self) -> ClientBuilder:
         return self.trainers()
@@ -191,32 +194,36 @@ class DeltaServer:
 
         return ServerModel(self.setup, trainers, lambda: self.version)
 
-    def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:
-        task, self.states, chunks = self.setup.task, states, self.chunks
+    def evaluation(
+        self, round_: int, states: Mapping[int, State], split: str, last: bool
+    ) -> Evaluation:
+        task, self.states, chunks = self.setup.task, states, self.chunks(split)
         trigger = task.trigger and task.trigger.as_learned(kept_by_attacks(states))
         learned: State = {} if trigger is task.trigger else {"trigger": trigger}
-        models: list[State | None] = [
-            learned | {"local": local} for local in scored_locals(self.model, states)
-        ]
-        parts = product(models or [learned or None], enumerate(chunks))
+        common = learned | {"split": split}
+        models = [common | {"local": local} for local in scored_locals(self.model, states)]
+        parts = product(models or [common], enumerate(chunks))
         jobs = [
             EvaluationJob(round_, serial, index, len(chunk.rows), state)
             for serial, (state, (index, chunk)) in enumerate(parts)
         ]
 
         def merge(found: list[Array]) -> Metrics:
-            split, starts = self.setup.scenario.evaluate.split, range(0, len(jobs), len(chunks))
+            starts = range(0, len(jobs), len(chunks))
             by_model = [found[start : start + len(chunks)] for start in starts]
             if by_client == "label_mix":
                 self._score_clients(split, chunks, by_model)
             return mean_metrics([task.merge(split, chunks, measured) for measured in by_model])
 
         by_client = last and task.predicts_classes and self.setup.scenario.evaluate.per_client
-        others = [personal_evaluation(self.setup, round_, states, chunks)]
+        others = [personal_evaluation(self.setup, round_, states, split, chunks)]
         if by_client == "own_rows":
             others.append(self._on_own_rows(round_))
         if last and learned and self.unpoisoned is not None:
-            others.append(self._on_unpoisoned(round_, learned | {"personal": self.unpoisoned}))
+            others.append(self._on_unpoisoned(round_, common | {"personal": self.unpoisoned}))
+        if last and "surrogate" in self.setup.pretrained:
+            scores = poison_scores(self.setup, self.current_model(), states)
+            others.append(Evaluation([], lambda _: scores))
         return Evaluation.joined([Evaluation(jobs, merge), *others])
 
     def _on_own_rows(self, round_: int) -> Evaluation:
@@ -233,7 +240,8 @@ class DeltaServer:
         def merge(found: list[Array]) -> Metrics:
             return {"backdoor_accuracy_unpoisoned": self.setup.task.backdoor_accuracy(found)}
 
-        triggered = [(index, chunk) for index, chunk in enumerate(self.chunks) if chunk.triggered]
+        chunks = enumerate(self.chunks(state["split"]))
+        triggered = [(index, chunk) for index, chunk in chunks if chunk.triggered]
         return Evaluation.of(round_, triggered, host_state(state), merge)
 
     def _score_clients(self, split: str, chunks: list[Chunk], by_model: list[list[Array]]) -> None:
@@ -252,7 +260,8 @@ class DeltaServer:
             return {name: tensor.numpy().copy() for name, tensor in tensors.items()}
 
     def exports(self) -> dict[str, Array]:
-        model, (client, crafted) = self.current_model(), first_crafted(self.states)
+        model = self.current_model()
+        client, crafted = next(iter(crafted_rows(self.states).items()), (0, None))
         client_model = with_local(model, self.states.get(client, {}).get("local"))
         sample = ClientSample(self.setup.population.rows_of(client), crafted, client_model)
         final_model = with_local(model, mean_local(self.states))

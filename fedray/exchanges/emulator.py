@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedray.models.transformer import Classifier
+from fedray.models.transformer import Transformer
 from fedray.tasks.pretrained import transformers
 from fedray.tasks.task import Task
-from fedray.tasks.text.task import TextTask
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.settings import Train
 
@@ -19,7 +18,7 @@ HIDDEN_WEIGHT = 30
 
 
 def distil_emulator(
-    model: Classifier,
+    model: Transformer,
     task: Task,
     last_middle_block: nn.Module,
     emulator: nn.ModuleList,
@@ -49,7 +48,8 @@ def distil_emulator(
             / teacher[real].square().mean()
         )
         if vocabulary is not None and real[:, 1:].any():
-            logits = vocabulary(final[:, :-1][real[:, 1:]])
+            with model.arithmetic(final):
+                logits = vocabulary(final[:, :-1][real[:, 1:]]).float()
             loss = loss + nn.functional.cross_entropy(
                 logits, inputs["input_ids"][:, 1:][real[:, 1:]]
             )
@@ -60,17 +60,18 @@ def distil_emulator(
 
 
 def _hidden_states(
-    model: Classifier, block: nn.Module, inputs: dict[str, Tensor]
+    model: Transformer, block: nn.Module, inputs: dict[str, Tensor]
 ) -> tuple[Tensor, Tensor]:
     """The hidden states after `block`, and after the whole model."""
     seen: list[Any] = []
-    with block.register_forward_hook(lambda _block, _inputs, output: seen.append(output)):
-        final = model.network.base_model(**inputs).last_hidden_state
-    return seen[0][0] if isinstance(seen[0], tuple) else seen[0], final
+    hook = block.register_forward_hook(lambda _block, _inputs, output: seen.append(output))
+    with hook, model.arithmetic(inputs["input_ids"]):
+        final = model.body(**inputs).last_hidden_state
+    return (seen[0][0] if isinstance(seen[0], tuple) else seen[0]).float(), final.float()
 
 
 def _language_head(task: Task) -> nn.Module | None:
-    assert isinstance(task, TextTask) and task.pretrained is not None
+    assert task.pretrained is not None
     library, files = transformers(), task.pretrained
     kind = type(files.config())
     if (

@@ -55,7 +55,7 @@ def training_job(setup: Setup, job: Job, weights: Tensor, optimizer: State | Non
         rank=int(np.searchsorted(members, client)),
         round=job.version + 1,
         loss=task.loss,
-        surrogate=partial(_surrogate, setup),
+        surrogate=partial(surrogate, setup),
         device=task.device,
     )
     attacks = [(one, view(state=states.setdefault(one.kind, {}))) for one in setup.attacks_of(job)]
@@ -96,7 +96,7 @@ def _crafted_once(
     return torch.tensor(state["inputs"]), torch.tensor(state["labels"])
 
 
-def _surrogate(setup: Setup) -> nn.Module:
+def surrogate(setup: Setup) -> nn.Module:
     settings = setup.scenario.surrogate
     if settings is None or settings.model is None or "surrogate" not in setup.pretrained:
         raise RuntimeError("an attack must declare `needs_surrogate` to ask for this")
@@ -120,11 +120,10 @@ def kept_by_attacks(states: Mapping[int, State]) -> Iterator[tuple[int, State]]:
             yield client, state
 
 
-def first_crafted(states: Mapping[int, State]) -> tuple[int, Examples | None]:
-    """The first client whose rows an attack has crafted, with those rows; or else client 0."""
-    crafted = {
-        client: state for client, state in kept_by_attacks(states) if "crafted_with" in state
+def crafted_rows(states: Mapping[int, State]) -> dict[int, Examples]:
+    """By client and in their order, the rows that attacks have crafted."""
+    return {
+        client: Examples(state["inputs"], state["labels"])
+        for client, state in kept_by_attacks(states)
+        if "crafted_with" in state
     }
-    for client, state in crafted.items():
-        return client, Examples(state["inputs"], state["labels"])
-    return 0, None

@@ -169,14 +169,15 @@ class LogitClients:
             with torch_seeded(rng, task.device), trainer.loaded_with(learner) as model:
                 return to_host([*task.measure(model, split, chunks, task.trigger)])
 
-        task, settings = self.task, self.setup.scenario.evaluate
-        split, chunks = settings.split, task.chunks(settings.split)
+        assert job.state is not None
+        task, settings, split = self.task, self.setup.scenario.evaluate, job.state["split"]
+        chunks = task.chunks(split)
         scores = task.merge(split, chunks, measured := measure(distilled, split, chunks))
         if self.exchange.compare_alone:
             alone = task.merge(split, chunks, measure(state["alone"], split, chunks))
             scores["alone_accuracy"] = alone["accuracy"]
             scores["accuracy_gain"] = scores["accuracy"] - scores["alone_accuracy"]
-        if not (job.state and job.state["last"]):
+        if not job.state["last"]:
             return Measurement(job, (scores, None, []))
 
         weights = host_state(distilled["weights"])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from fedray.core.errors import InputError, under
 from fedray.core.jobs import ClientBuilder, EvaluationJob
 from fedray.core.layout import Layout, assign, named_tensors
 from fedray.core.payload import Payload, PayloadKind
-from fedray.core.settings import Count, Positive, Whole
+from fedray.core.settings import Count, Positive, Whole, updated
 from fedray.core.updates import Updates
 from fedray.evaluation.per_client import mean_metrics
 from fedray.exchanges.base import Evaluation, Exchange
@@ -60,6 +60,9 @@ class Logits(Exchange):
 
     def public_rows_a_job(self, public: int) -> int:
         return self.epochs * public
+
+    def without_preparation(self) -> Self:
+        return updated(self, pretrain_epochs=0)
 
     def distillation_loss(self, outputs: Tensor, consensus: Tensor) -> Tensor:
         if self.loss != "kl":
@@ -164,6 +167,8 @@ def _clients(
 
 
 class LogitServer:
+    evaluated_state: ClassVar[tuple[str, ...]] = ("own", "alone")
+
     def __init__(self, setup: Setup, exchange: Logits) -> None:
         self.setup, self.exchange = setup, exchange
         self.layout = logit_layout(setup)
@@ -196,13 +201,14 @@ class LogitServer:
     def server_model(self) -> None:
         return None
 
-    def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:
+    def evaluation(
+        self, round_: int, states: Mapping[int, State], split: str, last: bool
+    ) -> Evaluation:
         """Each honest client distils a copy of its model, which is scored. The last is stored."""
         clients, rows = honest_clients(self.setup), len(self.setup.task.splits["public"])
+        shared = {"split": split, "last": last}
         jobs = [
-            EvaluationJob(
-                round_, serial, client, rows, {"client": states.get(client), "last": last}
-            )
+            EvaluationJob(round_, serial, client, rows, {"client": states.get(client), **shared})
             for serial, client in enumerate(clients)
         ]
         return Evaluation(jobs, partial(self._merge, clients))

@@ -1,4 +1,4 @@
-"""Federated LoRA: W = W0 + s B A, of which only the factors and the head are uploaded."""
+"""Federated LoRA: W = W0 + s B A, of which only the factors and a new head are uploaded."""
 
 import re
 from collections.abc import Callable
@@ -23,12 +23,13 @@ from fedray.core.updates import Updates
 from fedray.exchanges.adapters import Adapters, tokenizer_saver
 from fedray.exchanges.delta_clients import DeltaClients
 from fedray.exchanges.deltas import DeltaServer
+from fedray.models.decoder import Decoder
 from fedray.models.hf import Hf
-from fedray.models.transformer import Classifier, Flattened, PickledModel, saved
-from fedray.models.vision import ImageClassifier
+from fedray.models.transformer import Classifier, Flattened, PickledModel, Transformer, saved
 
 ADAPTER = "default"
 RESIDUAL = "residual"
+TASK_TYPES = {Classifier: "SEQ_CLS", Decoder: "CAUSAL_LM"}
 QUERY_AND_VALUE = re.compile(r"(q|v|query|value)(_lin|_proj)?|W?qkv(_proj)?|query_key_value|c_attn")
 
 
@@ -53,30 +54,30 @@ class Lora(Adapters):
     error E. `frozen_a` trains only B, so E = 0. `exact` adds s E to everyone's W0, so that
     downloads carry the adapted matrices in full."""
 
-    def adapt(self, classifier: Classifier, **overrides: Any) -> Classifier:
+    def adapt(self, model: Transformer, **overrides: Any) -> Transformer:
         try:
             import peft
         except ImportError as error:
             raise InputError(
                 'LoRA needs an extra: pip install ".[text]".', ("exchange",)
             ) from error
-        if isinstance(classifier.network, Flattened):
+        if isinstance(model.network, Flattened):
             raise InputError("peft needs the `pooled` head.", ("model", "head"))
         config = peft.LoraConfig(
-            task_type=None if isinstance(classifier, ImageClassifier) else "SEQ_CLS",
+            task_type=TASK_TYPES.get(type(model)),
             r=self.rank,
             lora_alpha=self.alpha,
             lora_dropout=self.dropout,
-            target_modules=self.targets or _default_targets(classifier.network),
-            modules_to_save=list(classifier.heads()),
-            fan_in_fan_out=any(type(part).__name__ == "Conv1D" for part in classifier.modules()),
+            target_modules=self.targets or _default_targets(model.network),
+            modules_to_save=list(model.heads()) or None,
+            fan_in_fan_out=any(type(part).__name__ == "Conv1D" for part in model.modules()),
             **overrides,
         )
         try:
-            classifier.network = peft.get_peft_model(classifier.network, config)
+            model.network = peft.get_peft_model(model.network, config)
         except ValueError as error:
             raise InputError(f"peft says: {error}"[:300], ("exchange", "targets")) from error
-        for layer in adapted_layers(classifier).values():
+        for layer in adapted_layers(model).values():
             if not layer.lora_A:
                 raise InputError(
                     "only linear layers and convolutions can be targets.", ("exchange", "targets")
@@ -84,7 +85,7 @@ class Lora(Adapters):
             if self.aggregation == "exact" and layer.weight.ndim != 2:
                 raise InputError("exact aggregation needs linear layers.", ("exchange", "targets"))
             layer.lora_A.requires_grad_(self.aggregation != "frozen_a")
-        return classifier
+        return model
 
     def stored(self, setup: Setup, model: nn.Module) -> dict[str, Tensor]:
         """A frozen A is stored too, although it is never uploaded, as B is useless without it."""
@@ -93,12 +94,12 @@ class Lora(Adapters):
         tensors |= travelling_buffers(model)
         return tensors | {name: value for name, value in model.named_buffers() if name == RESIDUAL}
 
-    def arrange(self, setup: Setup, model: nn.Module) -> Classifier:
-        classifier = super().arrange(setup, model)
+    def arrange(self, setup: Setup, model: nn.Module) -> Transformer:
+        model = super().arrange(setup, model)
         if self.aggregation == "exact":
-            size = sum(layer.weight.numel() for layer in adapted_layers(classifier).values())
-            classifier.register_buffer(RESIDUAL, next(model.parameters()).new_zeros(size))
-        return classifier
+            size = sum(layer.weight.numel() for layer in adapted_layers(model).values())
+            model.register_buffer(RESIDUAL, next(model.parameters()).new_zeros(size))
+        return model
 
     def plan(self, setup: Setup) -> ExchangePlan:
         scenario = setup.scenario
@@ -170,7 +171,7 @@ class Residuals:
 
 
 class LoraServer(DeltaServer):
-    model: Classifier
+    model: Transformer
 
     def __init__(self, setup: Setup, exchange: Lora) -> None:
         super().__init__(setup, exchange.initial_model(setup))
@@ -183,7 +184,7 @@ class LoraServer(DeltaServer):
         save = partial(model.network.save_pretrained, save_embedding_layers=False)
         return saved("adapter", save, tokenizer_saver(self.setup))
 
-    def _exported(self) -> Classifier:
+    def _exported(self) -> Transformer:
         self.current_model()
         return self.model
 
@@ -222,7 +223,7 @@ class ExactServer(LoraServer):
         return self.model
 
     @torch.no_grad()
-    def _exported(self) -> Classifier:
+    def _exported(self) -> Transformer:
         """The residual has full rank, so each A becomes the identity and B the whole change."""
         self.current_model()
         parts = self.residuals.split(self.model.get_buffer(RESIDUAL))

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from operator import itemgetter
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -20,6 +21,7 @@ from fedray.core.errors import InputError
 from fedray.core.jobs import (
     ClientBuilder,
     EvaluationJob,
+    ExchangeClient,
     Job,
     Measurement,
     Upload,
@@ -27,30 +29,31 @@ from fedray.core.jobs import (
     grouped,
 )
 from fedray.core.layout import assign, flatten, trainable
-from fedray.core.settings import Count, Positive, Whole
+from fedray.core.settings import Count, Positive, Whole, updated
 from fedray.core.streams import stream, torch_seeded
 from fedray.exchanges.adapters import Adapters, tokenizer_saver
 from fedray.exchanges.base import Evaluation
 from fedray.exchanges.delta_clients import DeltaClients
 from fedray.exchanges.deltas import DeltaServer
 from fedray.exchanges.emulator import distil_emulator
-from fedray.models.transformer import Classifier, saved
+from fedray.models.transformer import Transformer, saved
 from fedray.models.vision import ImageClassifier
 from fedray.tasks.task import Metrics, Task
 from fedray.training.job import TrainingContext, TrainingJob
 from fedray.training.sequential import SequentialTrainer
 from fedray.training.settings import Train
 
-EMULATED: State = {"emulated": True}
+COMPARED = ("accuracy", "perplexity")
+"""The task's metrics that are measured with the emulator too."""
 
 
 class Offsite(Adapters):
-    """Clients train the model's outer blocks and its head around a frozen emulator: the middle
-    blocks with some dropped. The server plugs the result into the full model.
+    """Clients train the model's outer blocks, and a classifier's head, around a frozen emulator:
+    the middle blocks with some dropped. The server plugs the result into the full model.
 
-    `offsite_accuracy` is with the emulator. `plugin_accuracy`, like every other metric, is with
-    the full middle and the head that was trained offsite. Xiao et al., "Offsite-Tuning:
-    Transfer Learning without Full Model".
+    `offsite_accuracy` and a decoder's `offsite_perplexity` are with the emulator.
+    `plugin_accuracy`, like every other metric, is with the full middle and the head that was
+    trained offsite. Xiao et al., "Offsite-Tuning: Transfer Learning without Full Model".
     """
 
     kind: str = "offsite"
@@ -63,7 +66,8 @@ class Offsite(Adapters):
     distil_lr: Positive = 1e-4
     plugin_head: Literal["reuse", "also_leaky"] = "reuse"
     """With `also_leaky` the server ends by training a new head on everyone's private rows, which
-    breaks the privacy that offsite tuning is for, and reports `leaky_plugin_accuracy`."""
+    breaks the privacy that offsite tuning is for, and reports `leaky_plugin_accuracy`. With
+    `evaluate.keep_best`, that head is the one of its best epoch by validation accuracy."""
     leaky_epochs: Count = 10
     leaky_lr: Positive = 1e-5
 
@@ -79,14 +83,16 @@ class Offsite(Adapters):
             )
         return [round(index * (middle - 1) / (count - 1)) for index in range(count)]
 
-    def adapt(self, classifier: Classifier) -> Classifier:
-        if isinstance(classifier, ImageClassifier):
-            raise InputError("offsite tuning is for sentences. Use `lora`.", ("exchange", "kind"))
-        blocks = getattr(*classifier.blocks())
-        classifier.network.base_model.requires_grad_(False)
-        for block in (*blocks[: self.adapter_blocks], *blocks[-self.adapter_blocks :]):
-            block.requires_grad_(True)
-        return classifier
+    def adapt(self, model: Transformer) -> Transformer:
+        if isinstance(model, ImageClassifier):
+            raise InputError("offsite tuning is for text. Use `lora`.", ("exchange", "kind"))
+        if self.plugin_head != "reuse" and not model.heads():
+            raise InputError("a decoder keeps its own head.", ("exchange", "plugin_head"))
+        blocks, ends = getattr(*model.blocks()), self.adapter_blocks
+        model.requires_grad_(False)
+        for part in (*blocks[:ends], *blocks[-ends:], *model.heads().values()):
+            part.requires_grad_(True)
+        return model
 
     def plan(self, setup: Setup) -> ExchangePlan:
         plan = super().plan(setup)
@@ -97,7 +103,12 @@ class Offsite(Adapters):
         middle = blocks - 2 * self.adapter_blocks
         kept = f"keeps blocks {', '.join(map(str, self.kept(blocks)))} of the middle {middle}"
         leak = "the leaky head trains on private rows" if self.plugin_head != "reuse" else None
-        return replace(plan, trainers=plan.trainers | {"emulator": kept}, leak=leak or plan.leak)
+        metrics = tuple(f"offsite_{name}" for name in COMPARED if name in setup.task.metrics)
+        trainers = plan.trainers | {"emulator": kept}
+        return replace(plan, trainers=trainers, leak=leak or plan.leak, metrics=metrics)
+
+    def without_preparation(self) -> Self:
+        return updated(self, distil_epochs=0)
 
     def server(self, setup: Setup) -> "OffsiteServer":
         return OffsiteServer(setup, self)
@@ -119,16 +130,18 @@ class OffsiteWorkers:
     def evaluate(self, jobs: Sequence[EvaluationJob], versions: Versions) -> list[Measurement]:
         return [
             measurement
-            for group in grouped(jobs, lambda job: job.state == EMULATED)
-            for half in [self.emulated if group[0].state == EMULATED else self.full]
-            for measurement in half.evaluate(group, versions)
+            for group in grouped(jobs, self._half)
+            for measurement in self._half(group[0]).evaluate(group, versions)
         ]
+
+    def _half(self, job: EvaluationJob) -> ExchangeClient:
+        return self.emulated if job.state and job.state.get("emulated") else self.full
 
 
 class OffsiteServer(DeltaServer):
     """One model, whose middle is swapped for the emulator when needed."""
 
-    model: Classifier
+    model: Transformer
 
     def __init__(self, setup: Setup, exchange: Offsite) -> None:
         super().__init__(setup, exchange.initial_model(setup))
@@ -174,34 +187,34 @@ class OffsiteServer(DeltaServer):
         with self.emulating():
             return super().trainers()
 
-    def evaluation(self, round_: int, states: Mapping[int, State], last: bool) -> Evaluation:
-        plugged_in, split = (
-            super().evaluation(round_, states, last),
-            self.setup.scenario.evaluate.split,
-        )
-        count, clean = len(plugged_in.jobs), [one for one in self.chunks if not one.triggered]
-        emulated = [
-            EvaluationJob(round_, count + index, index, len(chunk.rows), EMULATED)
-            for index, chunk in enumerate(clean)
-        ]
+    def evaluation(
+        self, round_: int, states: Mapping[int, State], split: str, last: bool
+    ) -> Evaluation:
+        plugged_in, task = super().evaluation(round_, states, split, last), self.setup.task
+        clean = [chunk for chunk in self.chunks(split) if not chunk.triggered]
 
-        def merge(found: list[Array]) -> Metrics:
-            metrics = plugged_in.merge(found[:count])
-            offsite = self.setup.task.merge(split, clean, found[count:])["accuracy"]
-            metrics |= {"offsite_accuracy": offsite, "plugin_accuracy": metrics["accuracy"]}
-            if self.exchange.plugin_head == "also_leaky" and round_ == self.setup.scenario.rounds:
-                task = self.setup.task.on(self.setup.server_device)
-                leaky = task.evaluate(self._with_leaky_head(task), split)
+        def merge_plugged_in(found: list[Array]) -> Metrics:
+            metrics = plugged_in.merge(found)
+            return metrics | {"plugin_accuracy": metrics["accuracy"]}
+
+        def merge_emulated(found: list[Array]) -> Metrics:
+            scores = task.merge(split, clean, found)
+            metrics = {f"offsite_{name}": scores[name] for name in COMPARED if name in scores}
+            if last and self.exchange.plugin_head == "also_leaky":
+                placed = task.on(self.setup.server_device)
+                leaky = placed.evaluate(self._with_leaky_head(placed), split)
                 metrics["leaky_plugin_accuracy"] = leaky["accuracy"]
             return metrics
 
-        return Evaluation(plugged_in.jobs + emulated, merge)
+        state = {"split": split, "emulated": True}
+        emulated = Evaluation.of(round_, enumerate(clean), state, merge_emulated)
+        return Evaluation.joined([Evaluation(plugged_in.jobs, merge_plugged_in), emulated])
 
     def _with_leaky_head(self, task: Task) -> nn.Module:
         scenario, exchange = self.setup.scenario, self.exchange
         self.current_model()
         model, rng = deepcopy(self.model), stream(scenario.seed, "leaky head")
-        model.network.base_model.requires_grad_(False)
+        model.body.requires_grad_(False)
         with torch_seeded(rng):
             for head in model.heads().values():
                 for layer in head.modules():
@@ -212,13 +225,18 @@ class OffsiteServer(DeltaServer):
         changes: dict[str, Any] = {"lr": exchange.leaky_lr, "epochs": 1, "keep_optimizer": True}
         changes |= {"algorithm": "fedavg", "prox_mu": 0.0, "max_steps": None}
         settings = Train.model_validate(scenario.train.model_dump() | changes)
-        weights, optimizer = flatten(model), None
+        weights, optimizer, candidates = flatten(model), None, []
         for epoch in range(exchange.leaky_epochs):
-            decayed = settings.after(epoch, exchange.leaky_epochs)
-            context = TrainingContext(decayed, task.splits["train"], task.loss, len(rows))
+            progress = epoch, exchange.leaky_epochs
+            context = TrainingContext(
+                settings, task.splits["train"], task.loss, len(rows), progress
+            )
             trainer.train([training := TrainingJob(weights, rows, rng, optimizer)], context)
             weights, optimizer = training.trained, training.optimizer
-        assign(model, weights)
+            if scenario.evaluate.keep_best:
+                assign(model, weights)
+                candidates.append((task.evaluate(model, "validation")["accuracy"], weights))
+        assign(model, max(candidates, key=itemgetter(0))[1] if candidates else weights)
         self.leaky_head = {
             name: value.detach().cpu().numpy() for name, value in trainable(model).items()
         }

@@ -15,7 +15,7 @@ from fedray.tasks.task import Chunk, Metrics
 
 
 def personal_evaluation(
-    setup: Setup, round_: int, states: Mapping[int, State], chunks: Sequence[Chunk]
+    setup: Setup, round_: int, states: Mapping[int, State], split: str, chunks: Sequence[Chunk]
 ) -> Evaluation:
     """Of the first honest clients that have trained."""
     if not setup.scenario.train.algorithm.is_personal:
@@ -23,14 +23,14 @@ def personal_evaluation(
     population, task, clean = setup.population, setup.task, [c for c in chunks if not c.triggered]
     honest = (client for client in sorted(states) if population.attacker_group[client] == NONE)
     clients = list(islice((c for c in honest if "personal" in states[c]), MOST_CLIENTS_SCORED))
-    models = [{"personal": states[client]["personal"]} for client in clients]
+    models = [{"personal": states[client]["personal"], "split": split} for client in clients]
     jobs = [
         EvaluationJob(round_, serial, index, len(chunk.rows), state)
         for serial, (state, (index, chunk)) in enumerate(product(models, enumerate(clean)))
     ]
 
     def merge(found: list[Array]) -> Metrics:
-        held_out = task.splits[setup.scenario.evaluate.split].labels
+        held_out = task.splits[split].labels
         labels, scores = held_out[np.concatenate([chunk.rows for chunk in clean])], []
         for place, client in enumerate(clients):
             outputs = np.concatenate(found[place * len(clean) : (place + 1) * len(clean)])

@@ -33,10 +33,10 @@ class ServerModel:
         scenario, clients, task = self.setup.scenario, self._clients, self._clients.task
         rng, trusted = stream(seed, "trusted", round_), task.splits["trusted"]
         rows = np.resize(rng.permutation(len(trusted)), int(np.median(self.setup.population.sizes)))
-        settings = scenario.train.after(round_ - 1, scenario.rounds).without_client_state()
+        settings, progress = scenario.train.without_client_state(), (round_ - 1, scenario.rounds)
         training = TrainingJob(clients.weights_of(self.version()), rows, rng)
         training.add_augmentation(settings, seed, "trusted", round_)
-        context = TrainingContext(settings, trusted, settings.loss_for(task), len(rows))
+        context = TrainingContext(settings, trusted, settings.loss_for(task), len(rows), progress)
         clients.sequential.train([training], context, changes=True)
         return training.trained[: clients.sequential.layout.size]
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from fedray.core.errors import InputError
 from fedray.models.transformer import Transformer
 from fedray.tasks.next_token.task import Positions, trimmed
+from fedray.tasks.text.task import PADDING
 
 
 class Subwords:
@@ -28,9 +29,16 @@ class Subwords:
 
 
 class Decoder(Transformer):
+    def encode(self, ids: Tensor) -> dict[str, Tensor]:
+        tokens = trimmed(ids)
+        return {
+            "input_ids": tokens,
+            "attention_mask": (ids != PADDING)[:, : tokens.shape[1]].long(),
+        }
+
     def forward(self, ids: Tensor) -> Positions:
         with self.arithmetic(ids):
-            states = self.network.base_model(input_ids=trimmed(ids)).last_hidden_state
+            states = self.body(input_ids=trimmed(ids)).last_hidden_state
         head = self._logits if self.autocast else self.network.get_output_embeddings()
         return Positions(states, head)
 

@@ -67,10 +67,24 @@ class Transformer(nn.Module):
     def arithmetic(self, like: Tensor) -> torch.autocast:
         return torch.autocast(like.device.type, torch.bfloat16, enabled=self.autocast)
 
+    @property
+    def body(self) -> Any:
+        """The network without its head, also below peft's wrapper."""
+        wrapped = hasattr(self.network, "get_base_model")
+        return (self.network.get_base_model() if wrapped else self.network).base_model
+
+    def encode(self, ids: Tensor) -> dict[str, Tensor]:
+        """The body's inputs."""
+        raise NotImplementedError
+
+    def heads(self) -> dict[str, nn.Module]:
+        """The layers that are new for this task, and so train beside any adapter."""
+        return {}
+
     def blocks(self) -> tuple[nn.Module, str]:
         """The module that holds the list of transformer blocks, and the list's name there."""
         count = getattr(self.network.config, "num_hidden_layers", None)
-        for holder in self.network.base_model.modules():
+        for holder in self.body.modules():
             for name, child in holder.named_children():
                 if isinstance(child, nn.ModuleList) and len(child) == count:
                     return holder, name

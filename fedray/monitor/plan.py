@@ -19,7 +19,7 @@ KNOWS = {
 }
 
 
-def describe_plan(setup: Setup) -> str:
+def describe_plan(setup: Setup, cost: str | None = None) -> str:
     scenario, sizes = setup.scenario, setup.population.sizes
     resources, algorithm = scenario.resources, scenario.train.algorithm
     memory = memory_needed(setup, resources.actors or 1)
@@ -56,6 +56,7 @@ def describe_plan(setup: Setup) -> str:
             f"roughly {memory / 2**30:.1f} GiB",
         ),
         *_kept_by_client(setup),
+        *([("cost", cost)] if cost else []),
     ]
     return f"{scenario.name} is ready to run\n{aligned(rows)}"
 

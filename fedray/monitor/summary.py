@@ -61,7 +61,9 @@ def summarise(run: Run) -> str:
             else "its software or device changed"
         )
         rows.append(("not repeatable", cause))
-    if run.status == "diverged":
+    if "best_round" in run.final:
+        rows.insert(0, ("note", "these figures are those of the best round on validation rows"))
+    elif run.status == "diverged":
         rows.insert(0, ("note", "these figures are those of the last finite model"))
 
     totals = {name: int(rounds[name].sum()) for name in ("attacked", "rejected", "dropped", "late")}

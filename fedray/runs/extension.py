@@ -6,6 +6,7 @@ only a last round is always evaluated, and so the logs too are those of the long
 
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 from fedray.config.defaults import SURROGATE_ROUNDS
@@ -28,8 +29,9 @@ EARLIER_RELEASE = (
 def obstacle(scenario: Scenario, planned: int) -> str | None:
     """Why a run of `planned` rounds is not the beginning of this longer one, if it is not."""
     for key, train in scenario.trains().items():
-        scale = train.decay.scale
-        if any(scale(done, planned) != scale(done, scenario.rounds) for done in range(planned)):
+        # Two steps show a rate that changes within a job.
+        scales = partial(train.decay.scales, steps=2)
+        if any(scales(done, planned) != scales(done, scenario.rounds) for done in range(planned)):
             where = ".".join(map(str, key))
             return f"the {train.decay.kind} decay of `{where}` was spread over {planned:,} rounds"
     for group in scenario.attackers:

@@ -16,6 +16,7 @@ WHOLE_RUN_METRICS = (
     "backdoor_accuracy_unpoisoned",
     "backdoor_lifespan",
     "backdoor_still_holds",
+    "best_round",
     "epsilon",
 )
 COSTS = ("round", "virtual_time", "bytes")

@@ -18,13 +18,19 @@ def counts(rounds: Sequence[RoundRecord]) -> dict[str, int]:
 
 
 def caveat(
-    scenario: Mapping[str, Any], rounds: Sequence[RoundRecord], attacks: Iterable[str]
+    scenario: Mapping[str, Any],
+    rounds: Sequence[RoundRecord],
+    attacks: Iterable[str],
+    best_round: float | None = None,
 ) -> str | None:
     """The reason why a finished run's figures would mislead, if there is one.
 
     `attacks` are the values of the log's `attack` column.
     """
     attack = _idle_attack(scenario, attacks)
+    first_attacked = next((record["round"] for record in rounds if record["attacked"]), 0)
+    if best_round and best_round < first_attacked:
+        return "best round precedes the attack"
     if len(rounds) < scenario["rounds"]:
         # It diverged, which is a result in itself, whatever was still to come.
         return attack if attack == NOT_ATTACKED else None

@@ -250,9 +250,8 @@ class RunWriter:
         if ending.client_accuracies is not None:
             add_accuracies(self.folder, ending.client_accuracies)
             self.summary["per_client"] = fairness.accuracy_figures(ending.client_accuracies)
-        self.summary["caveat"] = validity.caveat(
-            plain(self.setup.scenario), rounds, journal.attacks(self.folder / files.JOURNAL)
-        )
+        attacks, best = journal.attacks(self.folder / files.JOURNAL), ending.final.get("best_round")
+        self.summary["caveat"] = validity.caveat(plain(self.setup.scenario), rounds, attacks, best)
         if privacy := account(self.setup, self.summary["rounds"]):
             self.summary["privacy"] = privacy._asdict()
         self.close("diverged" if ending.diverged else "finished", ending.diverged)

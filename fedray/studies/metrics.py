@@ -6,7 +6,16 @@ from fedray.config.search import favours_attacker
 from fedray.monitor.summary import is_share
 from fedray.runs.figures import COSTS, LAST_MEAN
 
-NON_NEGATIVE = ("loss", "perplexity", "rmse", "mae", "backdoor_lifespan", "epsilon", *COSTS)
+NON_NEGATIVE = (
+    "loss",
+    "perplexity",
+    "rmse",
+    "mae",
+    "backdoor_lifespan",
+    "epsilon",
+    "best_round",
+    *COSTS,
+)
 LOW_IS_GOOD = ("epsilon", "detection_false_positive_rate", "rejection_rate", *COSTS)
 HIGH_IS_GOOD = ("accuracy", "dice", "precision", "recall", "auc", "r2")
 
@@ -39,4 +48,4 @@ def scale_and_form(metric: str, value: float) -> tuple[float, str]:
     # The target's units may be small.
     if abs(value) >= 1e6 or (metric in ("rmse", "mae") and 0 < abs(value) < 0.1):
         return 1, ".2e"
-    return 1, ".1f" if metric in (*COSTS, "backdoor_lifespan") else ".3f"
+    return 1, ".1f" if metric in (*COSTS, "backdoor_lifespan", "best_round") else ".3f"

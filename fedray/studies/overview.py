@@ -7,7 +7,7 @@ from fedray.studies.layout import legend, metric_table
 from fedray.studies.study import Study
 from fedray.studies.tables import to_text
 
-DETAILS = ("detection_", "client_", "per_client_", "worst_", "dice_")
+DETAILS = ("detection_", "client_", "per_client_", "worst_", "dice_", "surrogate_", "validation_")
 
 
 def headline_metrics(study: Study) -> list[str]:

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from fedray import launch
+from fedray.actors.cluster.limits import free_memory
 from fedray.config.document import Block
 from fedray.config.reading import as_document, read_document
 from fedray.config.writing import stored_in
 from fedray.core.errors import InputError
 from fedray.core.settings import updated
 from fedray.engine.prepare import TaskCache
+from fedray.monitor.cost import describe_cost
 from fedray.monitor.summary import aligned
 from fedray.runs import extension, files
 from fedray.runs.key import PLUGIN_CHANGED, content_key, edited, has_content, run_key
@@ -130,7 +132,7 @@ def extended(cells: list[Cell], rounds: int) -> list[Cell]:
     return longer
 
 
-def describe_study(cells: list[Cell], folder: Path | None) -> str:
+def describe_study(cells: list[Cell], folder: Path | None, timed: bool) -> str:
     """With a `folder`, only the cells that it lacks count as work."""
     rows = [
         (axis, " | ".join(dict.fromkeys(str(cell.labels[axis]) for cell in cells)))
@@ -149,4 +151,7 @@ def describe_study(cells: list[Cell], folder: Path | None) -> str:
     saved = shared - sum(one.rounds - (one.parent.rounds if one.parent else 0) for one in prefixes)
     most = "at most " * bool(folder and longer)
     rows.append(("rounds", f"{most}{total - saved:,} to compute; shared prefixes save {saved:,}"))
+    if timed and new:
+        setups = [cell.setup for cell in new]
+        rows.append(("cost", describe_cost(setups, free_memory(), 1 - saved / total)))
     return f"A study of {len(cells):,} cells, all valid\n{aligned(rows)}"

@@ -78,7 +78,8 @@ class BatchedTrainer:
         weights, width = self._stack(jobs + dummies, settings.plain_sgd), active + len(dummies)
         batches = StackedBatches(self.task, context, jobs, steps, width, self.model.dropouts)
         states = [job.optimizer for job in jobs + dummies]
-        optimizer = StackedOptimizer(settings, self.layout, weights, states, steps[0])
+        rates = context.rates(steps[0])
+        optimizer = StackedOptimizer(settings, self.layout, weights, states, rates)
         algorithm = settings.client_algorithm.start(weights, ClientView())
         step_losses = []
 
@@ -89,7 +90,7 @@ class BatchedTrainer:
             inputs, labels, shares, masks = batches.at(step, width)
             objective = Objective(context.loss, labels, shares)
             if isinstance(self.model, DenseStack) and settings.plain_sgd:
-                losses, _ = self.model.backward(weights, inputs, masks, objective, settings.rate)
+                losses, _ = self.model.backward(weights, inputs, masks, objective, rates[step])
             else:
                 losses, gradients = self.model.backward(weights, inputs, masks, objective)
                 optimizer.step(algorithm.gradients(list(gradients)))

@@ -85,6 +85,8 @@ def _refuse_if_forced(obstacle: str, settings: Train) -> TrainerChoice:
 def _ruled_out(model: nn.Module, task: Task, settings: Train) -> str | None:
     if settings.max_grad_norm:
         return "its gradients are clipped"
+    if settings.decay.within_jobs:
+        return "its learning rate changes with every step"
     if settings.loss:
         return "its loss is your own"
     if not settings.algorithm.can_stack:

@@ -29,6 +29,11 @@ class TrainingContext:
     loss: Loss
     longest: int
     """The most rows that any client could bring, so that padding never depends on who came."""
+    progress: tuple[int, int] = (0, 1)
+    """How many rounds had ended at dispatch, and how many the run has."""
+
+    def rates(self, steps: int) -> list[float]:
+        return self.settings.rates(*self.progress, steps)
 
     @cached_property
     def batch_size(self) -> int:

@@ -28,10 +28,10 @@ class StackedOptimizer:
         layout: Layout,
         weights: list[Tensor],
         states: Sequence[State | None],
-        steps: int,
+        rates: Sequence[float],
     ) -> None:
-        """It can take up to `steps` steps."""
-        self.settings, self.weights = settings, weights
+        """It can take a step for each of the learning `rates`."""
+        self.settings, self.weights, self.rates = settings, weights, iter(rates)
         # Another optimizer's state is of no use: its step count would undo Adam's bias correction.
         names = {"steps", *self._moment_names()}
         states = [
@@ -39,7 +39,7 @@ class StackedOptimizer:
             for state in states
         ]
         self.steps = np.array([state["steps"] if state else 0 for state in states])
-        self.corrections = self._bias_corrections(steps) if "mean" in names else None
+        self.corrections = self._bias_corrections(rates) if "mean" in names else None
         self.moments: dict[str, list[Tensor]] = {}
         self.flat: dict[str, Tensor] = {}
         """For a stack of one, each moment as one vector, of which `moments` holds views."""
@@ -60,13 +60,13 @@ class StackedOptimizer:
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor]) -> None:
         """Move the first clients of the stack: as many as there are gradients for."""
-        settings, count = self.settings, len(gradients[0])
+        settings, count, lr = self.settings, len(gradients[0]), next(self.rates)
         self.steps[:count] += 1
         corrections = None if self.corrections is None else next(self.corrections)[:, :count]
         for index, gradient in enumerate(gradients):
             weight = self.weights[index][:count]
             if settings.weight_decay and settings.optimizer == "adamw":
-                weight.mul_(1 - settings.rate * settings.weight_decay)
+                weight.mul_(1 - lr * settings.weight_decay)
             elif settings.weight_decay:
                 gradient = gradient + weight * settings.weight_decay
 
@@ -85,9 +85,9 @@ class StackedOptimizer:
                 velocity = self.moments["velocity"][index][:count]
                 gradient = velocity.mul_(settings.momentum).add_(gradient)
             if len(self.steps) == 1:
-                weight.sub_(gradient, alpha=settings.rate)
+                weight.sub_(gradient, alpha=lr)
             else:
-                weight.sub_(gradient * settings.rate)
+                weight.sub_(gradient * lr)
 
     def _adam_alone(self, index: int, gradient: Tensor, rate: float, root: float) -> None:
         """A client that trains alone has no slot, so it can use the fused operations."""
@@ -100,14 +100,15 @@ class StackedOptimizer:
             square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
             weight.addcdiv_(mean, square.sqrt().add_(EPSILON * root), value=-rate * root)
 
-    def _bias_corrections(self, steps: int) -> Iterator[Tensor]:
+    def _bias_corrections(self, rates: Sequence[float]) -> Iterator[Tensor]:
         """For each step, [2, clients]: the rate, and the root that divides the second moment's."""
         counts, places = np.unique(
-            self.steps + np.arange(1, steps + 1)[:, None], return_inverse=True
+            self.steps + np.arange(1, len(rates) + 1)[:, None], return_inverse=True
         )
-        rate = self.settings.rate
-        pairs = [(rate / (1 - BETA1**n), (1 - BETA2**n) ** 0.5) for n in counts.tolist()]
-        table = np.array(pairs, dtype=np.float32).reshape(-1, 2)[places].swapaxes(1, 2).copy()
+        pairs = [(1 - BETA1**n, (1 - BETA2**n) ** 0.5) for n in counts.tolist()]
+        table = np.array(pairs).reshape(-1, 2)[places].swapaxes(1, 2)
+        table[:, 0] = np.array(rates)[:, None] / table[:, 0]
+        table = np.ascontiguousarray(table, dtype=np.float32)
         device = "cpu" if len(self.steps) == 1 else self.weights[0].device
         return iter(as_tensor(table, device).unbind())
 

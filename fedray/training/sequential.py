@@ -69,7 +69,7 @@ class SequentialTrainer:
                 if self.holding is not job.weights:
                     self.load(job.weights, None)
                 job.trained = self._row(out, place, job)
-                step = SingleStep(context.settings.rate, self.layout.split(job.trained))
+                step = SingleStep(context.rates(1)[0], self.layout.split(job.trained))
                 curves.append(self._train(job, context, step))
                 self.holding = job.weights
                 continue
@@ -113,8 +113,9 @@ class SequentialTrainer:
         stack_of_one = [parameter.detach()[None] for parameter in self.parameters]
         with torch_seeded(job.rng, self.device):
             task_loss, hooks = self._start(job, context, len(batches))
+            rates = context.rates(len(batches))
             optimizer = single or StackedOptimizer(
-                context.settings, self.moments, stack_of_one, [job.optimizer], len(batches)
+                context.settings, self.moments, stack_of_one, [job.optimizer], rates
             )
             self.model.train()
             for layer in self.batch_norms if len(job.rows) == 1 else ():
@@ -136,7 +137,7 @@ class SequentialTrainer:
         if job.view is None:
             algorithm = settings.client_algorithm.start(self.parameters, ClientView())
         else:
-            job.view.steps, job.view.rate = steps, settings.rate
+            job.view.steps, job.view.rate = steps, settings.mean_rate(*context.progress, steps)
             algorithm = SharedOnly(settings.algorithm.start(self.shared, job.view), self.shared)
         if isinstance(model, SelfTrained):
             task_loss: TaskLoss = OwnTraining(model, context.loss, job.feedback or {})

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from functools import cache
+from statistics import fmean
 from typing import Literal, Self
 
 import numpy as np
@@ -92,10 +93,13 @@ class Train(Settings):
     def rate(self) -> float:
         return self.lr if self.lr is not None else 0.05 if self.optimizer == "sgd" else 0.001
 
-    def after(self, done: int, rounds: int) -> "Train":
-        """With the rate that holds once `done` of `rounds` have ended."""
-        scale = self.decay.scale(done, rounds)
-        return self if scale == 1 else self.model_copy(update={"lr": self.rate * scale})
+    def rates(self, done: int, rounds: int, steps: int) -> list[float]:
+        """For each step of a job that starts once `done` of `rounds` have ended."""
+        rate = self.rate
+        return [rate * scale for scale in self.decay.scales(done, rounds, steps)]
+
+    def mean_rate(self, done: int, rounds: int, steps: int) -> float:
+        return fmean(self.rates(done, rounds, steps if steps and self.decay.within_jobs else 1))
 
     @property
     def client_algorithm(self) -> ClientAlgorithm:

@@ -84,7 +84,10 @@ class UploadView:
     """The same for each of the group's clients that has attacked."""
     senders: Sequence[int] = ()
     """Who sent each of the updates that `forge` sees."""
+    classes: int = 0
+    """How many classes there are. Logits come as so many for each public row."""
     _download: Tensor | None = None
+    _update: Tensor | None = None
     _query: Callable[..., Defended] | None = None
 
     @cached_property
@@ -92,6 +95,12 @@ class UploadView:
         """The flat weights that this job downloaded, or with logits the consensus."""
         assert self._download is not None
         return self._download.clone()
+
+    @property
+    def update(self) -> Tensor:
+        """A copy of its own update, as the attacks before this one have left it."""
+        assert self._update is not None
+        return self._update.clone()
 
     def defend(
         self, rows: Tensor, attackers: int = 1, clients: Sequence[int] | None = None

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from fedray.core import geometry
 from fedray.core.settings import Whole
-from fedray.core.streams import normal_like
 from fedray.policies.attacks.base import InformedAttack, UploadView, once_for_the_group
+from fedray.policies.attacks.trials import honest_rows, trial
 
 STEPS = (0.25, 1.0, 4.0, 16.0, 64.0, 1024.0)
 """The first trials of gamma, in lengths of the honest deviation."""
@@ -59,7 +59,7 @@ class Tailored(InformedAttack):
         if state["round"] != view.round:
             if state.get("passed") and view.accepted is not None:
                 state["caution"] = min(1.0, state["caution"] * (GROW if view.accepted else SHRINK))
-            harm = self._harm(_honest_rows(seen, mean, deviation, view), view)
+            harm = self._harm(honest_rows(seen, view), view)
             direction, gamma = self._search(lambda name, step: harm(mean + step * push(name))[0])
             passed = harm(mean + gamma * push(direction))[1]
             state.update(round=view.round, direction=direction, gamma=gamma, passed=passed)
@@ -68,11 +68,10 @@ class Tailored(InformedAttack):
 
     def _harm(self, honest: Tensor, view: UploadView) -> Callable[[Tensor], tuple[float, bool]]:
         """For a forged update, the harm that it does to the copy, and whether that accepts it."""
-        mean, others = honest.mean(dim=0), max(0, view.updates - view.attackers)
+        mean = honest.mean(dim=0)
 
         def harm(forged: Tensor) -> tuple[float, bool]:
-            rows = torch.cat([honest[:others], forged.expand(view.attackers, -1)])
-            result = view.defend(rows, view.attackers)
+            result = trial(honest, forged, view)
             gap = (mean - result.aggregate).double()
             value = gap.norm() if self.goal == "distance" else gap @ geometry.unit(mean).double()
             found, passed = torch.stack([value, result.accepted[-1].double()]).tolist()
@@ -103,12 +102,3 @@ class Tailored(InformedAttack):
 
 def _gains(value: float, best: float) -> bool:
     return value - best > (LEAST_GAIN - 1) * abs(best)
-
-
-def _honest_rows(seen: Tensor, mean: Tensor, deviation: Tensor, view: UploadView) -> Tensor:
-    """The latest first, and at least as many as a round has beside the attackers'."""
-    missing = view.updates - view.attackers - len(seen)
-    if missing <= 0:
-        return seen.flip(0)
-    drawn = mean + deviation * normal_like(mean.expand(missing, -1), view.rng)
-    return torch.cat([seen.flip(0), drawn])

@@ -21,7 +21,10 @@ sweep:
     li stand-in: {defense: [vae_filter]}
     fedrbn: {model.norm: dual, defense: [fedrbn]}
     oracle: {defense: [oracle]}
-    k-fedshield, label-free: {model.kind: dps, defense: [k_fedshield]}
+    k-fedshield: {model.kind: dps, defense: [k_fedshield]}
+    k-fedshield, literal and label-free:
+      model: {kind: dps, segmenter: features}
+      defense: [{kind: k_fedshield, features: [first, second], aggregation: adaptive}]
   variants.attack:
     none: {attackers: []}
     fgsm, true labels: {}

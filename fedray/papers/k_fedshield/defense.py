@@ -31,12 +31,13 @@ class KFedShield(Stage):
     detector: FilePath | None = None
     """A file from `fedray detector`. With none, the label-free rule flags a curve that lies
     `threshold` robust deviations above the round's median in any feature."""
-    features: Annotated[list[Feature], Field(min_length=1)] = ["first", "second"]
-    """The curve's features: its `first` and `second` differences (the paper's), or its `level`."""
-    threshold: Positive = 3.0
-    aggregation: Literal["adaptive", "mean"] = "adaptive"
-    """The paper's step is alpha x the updates' sum / sqrt(H), where H sums all their squares so
-    far. With `mean` this stage only filters."""
+    features: Annotated[list[Feature], Field(min_length=1)] = ["level"]
+    """The curve's features: its `level`, or as in the paper its `first` and `second`
+    differences."""
+    threshold: Positive = 1.5
+    aggregation: Literal["mean", "adaptive"] = "mean"
+    """With `mean` this stage only filters. The paper's `adaptive` step is alpha x the updates' sum
+    / sqrt(H), where H sums all their squares so far."""
     alpha: Positive = 0.01
 
     _learned: Detector | None = PrivateAttr(None)

@@ -71,10 +71,16 @@ class SegmentationTask(Task):
     def measure_batch(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
         """Each class's Dice, then the loss. A class in neither mask nor prediction is NaN."""
         outputs = torch.cat([model(part) for part in inputs.split(self.evaluation_batch)])
+        return torch.cat([self._dice(outputs, labels), self.loss(outputs, labels)[:1].double()])
+
+    def _dice(self, outputs: Tensor, labels: Tensor) -> Tensor:
         found, true = self._foreground(outputs.nan_to_num().argmax(dim=1)), self._foreground(labels)
         sizes = found.sum(dim=(0, 2, 3)) + true.sum(dim=(0, 2, 3))
-        dice = 2 * (found & true).sum(dim=(0, 2, 3)).double() / sizes
-        return torch.cat([dice, self.loss(outputs, labels)[:1].double()])
+        return 2 * (found & true).sum(dim=(0, 2, 3)).double() / sizes
+
+    def score(self, outputs: Tensor, labels: Tensor) -> Metrics:
+        """Of any slices, taken as one volume."""
+        return {"dice": self._dice(outputs, labels).nanmean().item()}
 
     def merge(self, split: str, chunks: Sequence[Chunk], measured: Sequence[Array]) -> Metrics:
         table = self._by_volume(split, measured)

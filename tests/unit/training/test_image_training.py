@@ -165,7 +165,7 @@ def test_augmenting_what_is_no_image_is_refused():
 )
 def test_decay(decay, expected):
     train = Train(lr=2, decay=decay)
-    assert [train.after(done, 6).rate / 2 for done in range(6)] == pytest.approx(expected)
+    assert [train.mean_rate(done, 6, steps=3) / 2 for done in range(6)] == pytest.approx(expected)
 
 
 def test_a_job_decays_by_its_round_of_dispatch_and_groups_inherit_it():
