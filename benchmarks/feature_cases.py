@@ -34,7 +34,7 @@ def models(scale):
             "clients": {"count": 2},
         },
         "unet": scans | {"model": "unet"},
-        "dps": scans | {"model": "dps"},
+        "dps": scans | {"model": {"kind": "dps", "segmenter": "features"}},
         "lstm": paper
         | {"data": chat | {"max_test_rows": 200 * scale}, "model": "lstm"}
         | {"rounds": 5, "evaluate": {"every": 5}}
@@ -84,14 +84,19 @@ def defenses(scale):
     scenarios |= dict.fromkeys(("cronus", "softmax"), base | logits)
     scans, narrow = models(scale)["unet"], {"channels": [8, 16]}
     scenarios["fedrbn"] = scans | {"model": {"kind": "unet", "norm": "dual"} | narrow}
-    scenarios["k_fedshield"] = scans | {"model": {"kind": "dps"} | narrow}
+    scenarios["k_fedshield"] = scans | {"model": {"kind": "dps", "segmenter": "features"} | narrow}
     return {kind: scenario | {"defense": [kind]} for kind, scenario in scenarios.items()}
 
 
 def attacks(scale):
     base = for_methods(scale)
     logits = {"exchange": "logits", "data": base["data"] | {"public_fraction": 0.005}}
-    needs = {"sma": logits, "gma": logits, "iba": {"backdoor": "learned"}}
+    needs = {
+        "sma": logits,
+        "gma": logits,
+        "tailored_logits": logits,
+        "iba": {"backdoor": "learned"},
+    }
     needs |= {kind: {"backdoor": "patch"} for kind in ("backdoor", "dba", "constrain_and_scale")}
     needs |= {"layer_critical": {"backdoor": "patch"}, "tailored": {"defense": ["median"]}}
     needs |= {"a3fl": {"backdoor": "learned_patch", "rounds": 1}}

@@ -20,6 +20,7 @@ from fedray.core.errors import InputError, under
 from fedray.engine.memory import gpu_memory_of_actor, gpu_memory_of_server, memory_needed
 from fedray.engine.prepare import TaskCache, prepare
 from fedray.runs.init_run import check_init_run, encoding_like
+from fedray.runs.migration import migrate_scenario
 from fedray.runs.reader import Run, stored_model
 
 # The estimate is rough, so only what exceeds the machine's memory several times over is refused.
@@ -82,6 +83,7 @@ def set_up_again(stored: Block, label: str, load: Loader | None = None) -> Setup
     now = capacity.available()
     if resources.actors and resources.actors > now.room(resources) and not now.grows:
         stored["resources"]["actors"] = None
+    migrate_scenario(stored)
     return set_up(stored, label, load)
 
 

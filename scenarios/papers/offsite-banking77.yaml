@@ -11,8 +11,12 @@ data:
   max_test_rows: 1000
 model: {kind: hf, name: openai-community/gpt2, max_length: 24, precision: auto}
 clients: {count: 1}
-train: {optimizer: adamw, decay: linear, batch_size: 32, keep_optimizer: true}
-evaluate: {every: 3}
+train:
+  optimizer: adamw
+  batch_size: 32
+  keep_optimizer: true
+  decay: {kind: linear, every: step, warmup: 0.1}
+evaluate: {keep_best: accuracy}
 checkpoint: {seconds: 600}
 sweep:
   variants.method:
@@ -20,4 +24,6 @@ sweep:
     offsite:
       train.lr: 3e-4
       exchange: {kind: offsite, plugin_head: also_leaky, leaky_epochs: 3, leaky_lr: 1e-2}
+      evaluate.keep_best: offsite_accuracy
     zero-shot: {model.tune: head, train.lr: 1e-2}
+  seed: [0, 1, 2]

@@ -16,5 +16,5 @@ sweep:
     offsite:
       train.lr: 3e-4
       exchange: {kind: offsite, plugin_head: also_leaky, leaky_epochs: 3, leaky_lr: 0.1}
+      evaluate.keep_best: offsite_accuracy
     zero-shot: {model.tune: head, train.lr: 0.1}
-  seed: [0, 1, 2]

@@ -14,12 +14,8 @@ evaluate: {every: 3}
 sweep:
   defense:
     C 3, sigma 0: [{kind: clip, bound: 3}]
-    C 3, sigma 0.003: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.003}]
     C 3, sigma 0.01: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.01}]
     C 3, sigma 0.03: [{kind: clip, bound: 3}, {kind: noise, sigma: 0.03}]
     C 1, sigma 0.009: [{kind: clip, bound: 1}, {kind: noise, sigma: 0.009}]
-  variants.attack:
-    baseline: {}
-    neurotoxin:
-      attackers.0.schedule.0.attack: [{kind: backdoor, share: 1}, {kind: neurotoxin, scope: tensor}]
-  seed: [0]
+  variants.attack: null
+  seed: [0, 1, 2]

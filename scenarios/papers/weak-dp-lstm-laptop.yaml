@@ -27,4 +27,4 @@ sweep:
     baseline: {}
     neurotoxin:
       attackers.0.schedule.0.attack: [{kind: backdoor, share: 1}, {kind: neurotoxin, keep: 0.95}]
-  seed: [0, 1, 2, 3, 4]
+  seed: [0, 1, 2]

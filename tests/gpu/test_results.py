@@ -111,8 +111,8 @@ def test_every_attack(attack):
     groups = attackers(kind, {"count": 6}, {"knows_defense": True})
     scenario |= {"attackers": groups, "train": {"report_losses": True}}
     scenario |= {"backdoor": BACKDOOR_FOR.get(attack, PATCH)}
-    scenario |= {"exchange": "logits"} if attack in ("gma", "sma") else {}
-    scenario |= {"defense": ["median"]} if attack == "tailored" else {}
+    scenario |= {"exchange": "logits"} if ATTACKS.kinds[attack].only_for == "logits" else {}
+    scenario |= {"defense": ["median"]} if attack.startswith("tailored") else {}
     if attack in ("fgsm", "pgd", "cw"):
         scenario |= {"surrogate": {"rounds": 1}}
     assert assert_as_on_the_cpu(scenario).updates["attack"].notna().any()
@@ -144,8 +144,15 @@ def test_neurotoxin_on_the_lstm():
 
 @pytest.mark.parametrize(
     ("model", "defense"),
-    [({"kind": "dps"}, "k_fedshield"), ({"norm": "dual"}, {"kind": "fedrbn", "able": [9]})],
-    ids=["dps", "fedrbn"],
+    [
+        ({"kind": "dps"}, {"kind": "k_fedshield", "threshold": 0.1}),
+        (
+            {"kind": "dps", "segmenter": "features"},
+            {"kind": "k_fedshield", "aggregation": "adaptive"},
+        ),
+        ({"norm": "dual"}, {"kind": "fedrbn", "able": [9]}),
+    ],
+    ids=["dps", "literal dps", "fedrbn"],
 )
 def test_segmentation(hearts, model, defense):
     scenario = cardiac_scenario(hearts, model, defense=[defense], train={"batch_size": 4})

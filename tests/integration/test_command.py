@@ -31,14 +31,7 @@ def test_the_shadow_command_makes_a_detector_that_refuses_its_own_runs():
     assert "from 2 runs" in command("detector", "shadow", "--out", "d.safetensors").stdout
     with pytest.raises(fedray.InputError, match="exists already"):
         fedray.train_detector("shadow", "d.safetensors")
-    run["defense"] = [
-        {
-            "kind": "k_fedshield",
-            "features": ["level"],
-            "aggregation": "mean",
-            "detector": "d.safetensors",
-        }
-    ]
+    run["defense"] = [{"kind": "k_fedshield", "detector": "d.safetensors"}]
     with pytest.raises(fedray.InputError, match="learned this run's labels"):
         set_up(run, "seed=2")
     assert in_process.run(run).summary["detection"]["recall"] > 0.6

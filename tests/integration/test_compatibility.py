@@ -33,7 +33,7 @@ WEIGHTS_ONLY |= {"kardam", "zeno", "catalyst", "fldetector", "deepsight", "align
 WEIGHTS_ONLY |= {"multi_metrics"}
 OWN_UPDATES = ("foolsgold", "k_fedshield", "catalyst", "latest_per_client")
 MERGING = {"bucketing", "bulyan", "centered_clipping", "cronus", "flame", "fltrust", "foolsgold"}
-MERGING |= {"geometric_median", "median", "trimmed_mean", "k_fedshield", "lasa"}
+MERGING |= {"geometric_median", "median", "trimmed_mean", "lasa"}
 MERGING |= {"catalyst", "latest_per_client"}
 
 

@@ -71,7 +71,7 @@ def test_bundled_scenarios_pass_check(name, monkeypatch):
     monkeypatch.setenv("FEDRAY_DETECTOR", str(Path("detector").absolute()))
     one_seed = ["sweep.seed=[0]"] * bool((document.get("sweep") or {}).get("seed"))
     try:
-        assert "is ready to run" in fedray.check(name, changes=one_seed)
+        assert "is ready to run" in fedray.check(name, changes=one_seed, timed=False)
     except fedray.InputError as error:
         if "can't be had from the hub" not in str(error):
             raise

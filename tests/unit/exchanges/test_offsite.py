@@ -58,10 +58,14 @@ def test_the_shape_of_the_kogpt2_study(zoo):
     save_file({}, "kogpt2/model.safetensors")
     rows = [(f"w{i} w{j}", f"class {i}") for i in range(18) for j in range(5)]
     pd.DataFrame(rows, columns=["text", "label"]).to_csv("t.csv", index=False)
-    local = "sweep=null", "model.name=kogpt2", "data={kind: text, path: t.csv}"
+    local = (
+        "sweep=null",
+        "model.name=kogpt2",
+        "data={kind: text, path: t.csv, validation_fraction: 0.2}",
+    )
 
     def plan(*changes):
-        return fedray.check("papers/offsite-kogpt2", changes=[*local, *changes])
+        return fedray.check("papers/offsite-kogpt2", changes=[*local, *changes], timed=False)
 
     assert "30,120,978 weights" in plan() and "keeps blocks 0, 2, 5, 7 of the middle 8" in plan()
     assert "1,769,490 weights" in plan("exchange=deltas", "model.tune=head")

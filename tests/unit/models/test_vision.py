@@ -55,7 +55,7 @@ def test_a_lora_adapter_gives_the_reported_accuracy_in_peft(aggregation):
 @pytest.mark.parametrize(
     ("family", "change", "says"),
     [
-        ("vit", "exchange=offsite", "offsite tuning is for sentences"),
+        ("vit", "exchange=offsite", "offsite tuning is for text"),
         ("resnet", "exchange=lora", "no linear layer"),
         ("vit", "model.name=ZOO/bert", "classifies no images"),
     ],

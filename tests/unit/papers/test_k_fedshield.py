@@ -11,11 +11,18 @@ from support import attackers, simulate, tiny
 from fedray.core.layout import Layout
 from fedray.core.updates import Updates
 from fedray.papers.k_fedshield.detector import Detector, deviations
-from fedray.papers.k_fedshield.model import EncoderBlock, from_kspace, independence_loss, to_kspace
+from fedray.papers.k_fedshield.model import (
+    Encoder,
+    EncoderBlock,
+    from_kspace,
+    independence_loss,
+    to_kspace,
+)
 from fedray.policies.defenses.base import DEFENSES, ServerView
 from fedray.policies.defenses.chain import ChainInputs, apply_chain
 
-LEVEL = {"kind": "k_fedshield", "features": ["level"], "aggregation": "mean"}
+LEVEL = {"kind": "k_fedshield", "threshold": 3}
+LITERAL = LEVEL | {"features": ["first", "second"], "aggregation": "adaptive"}
 CALM = [np.array([0.5, 0.4, 0.3, 0.2]) + 0.01 * np.array([0, k, 0, k]) for k in range(4)]
 WILD = np.array([0.5, 0.9, 0.1, 0.9])
 
@@ -43,6 +50,19 @@ def test_a_new_encoder_block_gives_multiples_of_the_picture_and_no_mirrored_ghos
     assert torch.linalg.matrix_rank(torch.cat([channels, image.view(1, -1)]), atol=1e-4) == 1
 
 
+@pytest.mark.parametrize("side", [6, 8])
+def test_the_low_pass_keeps_slow_waves_and_drops_fast_ones(side):
+    turn = 2 * torch.pi * torch.arange(side) / side
+    slow, fast = (1 + turn.cos()).expand(1, 1, side, side), (3 * turn).cos()[:, None]
+    torch.testing.assert_close(Encoder(1, [2, 4], kspace=True).low_pass(slow + fast), slow)
+
+
+def test_by_default_high_losses_are_left_out_of_a_plain_mean():
+    reports = [{"losses": np.full(4, level)} for level in (0.2, 0.22, 0.24, 0.26, 0.5)]
+    result, _ = apply([DEFENSES.parse("k_fedshield")], [[1.0], [2.0], [3.0], [4.0], [9.0]], reports)
+    assert result.aggregate.item() == 2.5 and result.feedback == {4: {"purify": True}}
+
+
 def test_the_independence_loss_is_the_mean_squared_correlation():
     first, second = torch.randn(2, 5, 3, 4, 4, generator=torch.Generator().manual_seed(0))
     samples = [part.transpose(0, 1).reshape(3, -1) for part in (first, second + first)]
@@ -51,7 +71,7 @@ def test_the_independence_loss_is_the_mean_squared_correlation():
 
 
 def test_the_flagged_are_left_out_told_and_readmitted_by_hand():
-    chain = [DEFENSES.parse({"kind": "k_fedshield", "alpha": 0.1})]
+    chain = [DEFENSES.parse(LITERAL | {"alpha": 0.1})]
     rows = [[1.0], [1.0], [1.0], [-1.0], [50.0]]
     first, state = apply(chain, rows, [{"losses": curve} for curve in (*CALM, WILD)])
     assert first.rejected_by == [None] * 4 + ["k_fedshield"]

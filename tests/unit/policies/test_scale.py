@@ -21,11 +21,11 @@ ABSOLUTE_DEFENSES = {
     "noise": "`std` is a deviation",
     "softmax": "logits have a unit",
     "cronus": "logits have a unit",
-    "k_fedshield": "`alpha` is the length of a step",
 }
 ABSOLUTE_ATTACKS = {
     "gaussian": "`sigma` is a deviation",
     "gma": "`mu` is a deviation",
+    "tailored_logits": "logits have a unit",
     "projected": "`bound` is a norm, and applies in training",
 }
 
@@ -54,11 +54,13 @@ def aggregates(stage, scale, count=11, rounds=3):
 
 def upload(attack, scale, omniscient):
     attack, seen = ATTACKS.parse(attack), scale * cloud(1)
-    view = UploadView(np.random.default_rng(0), 14, 3, 0.1, omniscient, senders=range(11))
+    view = UploadView(
+        np.random.default_rng(0), 14, 3, 0.1, omniscient, senders=range(11), classes=2
+    )
     view = replace(view, _query=lambda rows, *_: fedray.defend(rows, ["multi_krum"]))
     # Some attacks work from the change between two downloads.
     attack.rewrite(seen[1], replace(view, _download=seen[2]))
-    view = replace(view, round=2, _download=seen[3])
+    view = replace(view, round=2, _download=seen[3], _update=9 * seen[4])
     informed = isinstance(attack, InformedAttack)
     return (attack.forge(seen, view) if informed else attack.rewrite(seen[1], view)) / scale
 
