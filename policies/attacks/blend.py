@@ -27,7 +27,7 @@ class Blend(InformedAttack):
         gap = view.update - mean
         passed, rejected, share = 0.0, self.most, self.most
         for _ in range(self.halvings + 1):
-            if trial(honest, mean + share * gap, view).accepted[-1]:
+            if trial(honest, mean + share * gap, view).accepted[-view.attackers :].all():
                 passed = share
             else:
                 rejected = share

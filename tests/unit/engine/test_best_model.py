@@ -18,7 +18,7 @@ def spoiled(**changes):
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "loss"])
-@pytest.mark.parametrize("protocol", ["sync", {"kind": "fedbuff", "buffer": 4}])
+@pytest.mark.parametrize("protocol", ["sync", {"kind": "fedbuff", "buffer": 4, "concurrency": 4}])
 def test_the_result_is_that_of_a_run_that_stops_at_the_best_round(metric, protocol):
     scenario = spoiled(protocol=protocol)
     curve = simulate(scenario | {"evaluate": {"split": "validation"}}).rounds[metric]
