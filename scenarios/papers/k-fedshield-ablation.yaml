@@ -6,6 +6,7 @@ sweep:
   variants.setting:
     literal:
       model: {kind: dps, channels: [8, 16, 32, 64], norm: batch, segmenter: features}
+      train.lr: 0.1  # Its encoder can diverge at the others' rate.
       defense.0.detector: ${FEDRAY_DETECTOR}
       defense.0.features: [first, second]
       defense.0.aggregation: adaptive

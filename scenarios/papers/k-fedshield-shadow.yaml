@@ -4,7 +4,7 @@ extends: papers/k-fedshield-laptop
 data: {kind: acdc, train_on: validation}
 model: {kind: dps, channels: [8, 16, 32, 64], norm: batch, segmenter: features}
 clients: {count: 3}
-train: {report_losses: true}
+train: {lr: 0.1, report_losses: true}
 surrogate: {rounds: 30}
 attackers:
   - clients: {count: 1}

@@ -1,5 +1,5 @@
 # The accuracy of Choe and Kim's Table 1: after the attack's 30 rounds, the LSTM goes on learning
-# while the noise adds up.
+# while the noise adds up. It evaluates too seldom to see the backdoor.
 extends: papers/weak-dp-lstm-laptop
 rounds: 600
 evaluate: {every: 20}

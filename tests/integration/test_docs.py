@@ -10,8 +10,12 @@ from support import ROOT, shared, simulate
 from support.processes import command
 
 import fedray
+from fedray import launch
 from fedray.config.reading import bundled, read_document
+from fedray.engine.prepare import TaskCache
+from fedray.monitor.plan import describe_plan
 from fedray.papers.k_fedshield.detector import Detector
+from fedray.studies.grid import expand
 
 
 def blocks(page, language):
@@ -71,7 +75,13 @@ def test_bundled_scenarios_pass_check(name, monkeypatch):
     monkeypatch.setenv("FEDRAY_DETECTOR", str(Path("detector").absolute()))
     one_seed = ["sweep.seed=[0]"] * bool((document.get("sweep") or {}).get("seed"))
     try:
-        assert "is ready to run" in fedray.check(name, changes=one_seed, timed=False)
+        if name.startswith("papers/") and "search" not in document:
+            # Their models are large, so each value of each axis is checked in one cell only.
+            load = TaskCache()
+            for _, cell in expand(document, name, each_once=True):
+                assert "is ready to run" in describe_plan(launch.set_up(cell, name, load))
+        else:
+            assert "is ready to run" in fedray.check(name, changes=one_seed, timed=False)
     except fedray.InputError as error:
         if "can't be had from the hub" not in str(error):
             raise
