@@ -119,7 +119,11 @@ def time_commands(folder, scale):
     study, stored = folder / "sweep.yaml", folder / f"sweep-{scale}"
     load = "import fedray, sys; fedray.load(sys.argv[1]).results"
     for name, call, arguments in (
-        ("check", partial(fedray.check, study), ("-m", "fedray", "check", study)),
+        (
+            "check",
+            partial(fedray.check, study, timed=False),
+            ("-m", "fedray", "check", "--no-timed", study),
+        ),
         ("report", partial(fedray.report, stored), ("-m", "fedray", "report", stored)),
         ("load", lambda: fedray.load(stored).results, ("-c", load, stored)),
     ):

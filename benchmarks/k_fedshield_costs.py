@@ -10,8 +10,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import fedray
 from fedray import launch
+from fedray.config.reading import read_document
 from fedray.core.layout import local_tensors
 from fedray.core.self_trained import SelfTrained
+from fedray.engine.prepare import TaskCache
 
 TARGET = 0.65
 """The Dice at which a run counts as converged: about nine tenths of clean FedAvg's last."""
@@ -31,8 +33,8 @@ def gigaflops(model, task, feedback):
     return counter.get_total_flops() / len(inputs) / 1e9
 
 
-def of_model(run):
-    setup = launch.set_up_source(run.path / "scenario.yaml")
+def of_model(run, load):
+    setup = launch.set_up(*read_document(run.path / "scenario.yaml"), load)
     model = setup.scenario.model.outline(setup.task).train()
     local = sum(tensor.numel() for tensor in local_tensors(model) if tensor.requires_grad)
     return {
@@ -51,11 +53,11 @@ def of_runs(runs):
 
 
 def main():
-    by_setting = {}
+    by_setting, load = {}, TaskCache()
     for study in map(fedray.load, sys.argv[1:]):
         for cell, run in zip(study.cells, study.runs, strict=True):
             by_setting.setdefault(cell["labels"]["setting"], []).append(run)
-    rows = {name: of_model(runs[0]) | of_runs(runs) for name, runs in by_setting.items()}
+    rows = {name: of_model(runs[0], load) | of_runs(runs) for name, runs in by_setting.items()}
     print(pd.DataFrame.from_dict(rows, orient="index").round(3).to_string())
 
 

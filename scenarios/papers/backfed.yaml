@@ -1,5 +1,5 @@
 # BackFed's CIFAR-10 protocol (Dao et al.): ResNet-18 after 2,000 clean rounds, then 300 in which a
-# tenth of 100 clients plant a backdoor. It needs a GPU, and has NOT been run here.
+# tenth of 100 clients plant a backdoor. It needs a GPU, and has NOT been run in full.
 rounds: 300
 data: {kind: cifar10, normalize: {mean: [0.4914, 0.4822, 0.4465], std: [0.2023, 0.1994, 0.2010]}}
 model: {kind: resnet18, norm: batch, stem: imagenet}

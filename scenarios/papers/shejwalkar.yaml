@@ -1,5 +1,5 @@
 # Shejwalkar and Houmansadr's CIFAR-10 table: AlexNet, 50 IID clients of whom 10 attack, and one
-# gradient on 250 rows a round. It needs a GPU, and has NOT been run here.
+# gradient on 250 rows a round. It needs a GPU, and has NOT been run in full.
 # They report the best validation accuracy; take it from `.rounds`. Their Fang is fitted to the rule.
 rounds: 1200
 data: {kind: cifar10, normalize: true, validation_fraction: 0.1}
