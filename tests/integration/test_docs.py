@@ -100,7 +100,8 @@ def test_the_python_and_study_examples_run():
 def test_the_audit_and_client_examples_pass_check():
     for text, changes, says in (
         (blocks("docs/audit.md", "yaml")[0], ["audit={}"], "1 audit(s)"),
-        (blocks("docs/scenarios.md", "yaml")[1], [], "daily(day=3600.0)"),
+        (blocks("docs/scenarios.md", "yaml")[1], [], "180 validation"),
+        (blocks("docs/scenarios.md", "yaml")[2], [], "daily(day=3600.0)"),
     ):
         Path("s.yaml").write_text(text)
         assert says in fedray.check("s.yaml", changes=changes)
