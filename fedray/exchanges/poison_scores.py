@@ -12,7 +12,7 @@ from fedray.core.arrays import State
 from fedray.core.self_trained import SelfTrained
 from fedray.evaluation.per_client import with_local
 from fedray.exchanges.local_training import crafted_rows, surrogate
-from fedray.tasks.task import Metrics
+from fedray.tasks.task import Metrics, Task
 
 MOST_ROWS = 512
 
@@ -24,7 +24,8 @@ def poison_scores(setup: Setup, model: nn.Module, states: Mapping[int, State]) -
     A form's distance is its mean absolute difference from the clean rows.
     """
     setup, crafted = setup.on("cpu"), crafted_rows(states)
-    if not crafted:
+    can_score = setup.task.predicts_classes or type(setup.task).score is not Task.score
+    if not (crafted and can_score):
         return {}
     task, network, metric = setup.task, surrogate(setup), setup.task.metrics[0]
     outputs, gaps = defaultdict[str, list[Tensor]](list), defaultdict[str, list[Tensor]](list)
