@@ -20,3 +20,11 @@ def test_ray_and_one_process_store_the_same_model_and_logs(zoo, exchange):
     assert_same(on_ray, here)
     files = [{path.relative_to(run.path) for path in run.path.rglob("*")} for run in (on_ray, here)]
     assert files[0] == files[1]
+
+
+def test_the_actors_evaluate_an_earlier_best_round_as_one_process_does():
+    groups = attackers({"kind": "sign_flip", "scale": 30}, {"count": 6}, rounds="4-")
+    scenario = tiny(data={"kind": "digits", "validation_fraction": 0.1}, rounds=9, attackers=groups)
+    scenario |= {"evaluate": {"keep_best": "loss"}}
+    final = fedray.run(scenario).final
+    assert final["best_round"] < 5 and final == in_process.run(scenario).final
